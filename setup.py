@@ -7,7 +7,7 @@ NESTED = find_packages(include=["pipelines", "pipelines.*", "schemas"])
 
 setup(
     name="delayed-ops",
-    version="0.1.0",
+    version="0.2.0",
     description="An Apache Beam operator for bandit learning when outcomes come late",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

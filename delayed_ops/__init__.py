@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from delayed_ops.config import Config
-    from delayed_ops.engine import Engine
     from delayed_ops.errors import DelayedOpsError
-    from delayed_ops.serving import Policy
+    from delayed_ops.runtime.engine import Engine
+    from delayed_ops.serving.policy import Policy
     from delayed_ops.transforms import JoinDelayedLosses, LearnFromDelayedLosses
 
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 _MODULES = {
     "Config": "config",
     "DelayedOpsError": "errors",
-    "Engine": "engine",
+    "Engine": "runtime.engine",
     "JoinDelayedLosses": "transforms",
     "LearnFromDelayedLosses": "transforms",
     "Policy": "serving",

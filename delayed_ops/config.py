@@ -12,6 +12,8 @@ from typing import Any
 
 from delayed_ops import learners, limits
 from delayed_ops.errors import LimitError, SettingsError
+from delayed_ops.records import arrow_schema
+from delayed_ops.serving.shares import checked_min_share
 from delayed_ops.times import DAY, SECOND
 
 COMBINES = ("first", "last", "sum", "mean", "min", "max")
@@ -36,15 +38,24 @@ class Config:
     release: str | None = None
     range: tuple[float, float] | None = None
     arms: Sequence[str | int] | None = None
-    learner: str | type[learners.Learner] = "adaptive-dexp3"
+    learner: str | type[learners.Learner] = ""
     params: Mapping[str, Any] = field(default_factory=dict)
+    clip: bool | None = None
+    context: Sequence[str] = ()
+    min_share: float | Mapping[str, float] | None = None
+    carry: Sequence[str] = ()
     publish_every: float | timedelta = 60
     lateness: float | timedelta = 60
     key_groups: int = 128
 
     def __post_init__(self) -> None:
         # In this order, because later defaults depend on earlier settings.
-        self._set(params=dict(self.params or {}))
+        self._set(params=dict(self.params or {}), min_share=checked_min_share(self.min_share))
+        self._set(context=_columns("context", self.context), carry=_columns("carry", self.carry))
+        self._set(learner=self.learner or ("contextual" if self.context else "adaptive-dexp3"))
+        reserved = {*arrow_schema("slots").names, "reward", "probe", "probe_values"}
+        if taken := [name for name in self.carry if name in reserved or name.startswith("_")]:
+            raise SettingsError(f"carry cannot name {', '.join(taken)}: slots use that name")
         self._set(
             window=None if self.window is None else _seconds("window", self.window),
             publish_every=_seconds("publish_every", self.publish_every, least=0.001),
@@ -54,7 +65,11 @@ class Config:
             arms=self._checked_arms(),
         )
         self._set(combine=self._checked_combine())
+        given_range = self.range
         self._set(range=self._checked_range())
+        # A copy of a Config has the default range written out, and must not start to clip.
+        clips = given_range is not None if self.clip is None else self.clip
+        self._set(clip=bool(clips) or self.range != (0, 1))
         self._set(missing=self._checked_missing())
         self._set(release=self._checked_release())
         if self.convex and self.window is None:
@@ -186,6 +201,12 @@ def _one_of(name: str, value: str, choices: Sequence[str]) -> str:
     if value not in choices:
         raise SettingsError(f"{name} is one of {', '.join(choices)}, not {value!r}")
     return value
+
+
+def _columns(name: str, columns: Sequence[str] | None) -> tuple[str, ...]:
+    if isinstance(columns, str) or not all(isinstance(c, str) and c for c in columns or ()):
+        raise SettingsError(f"{name} is a list of column names, not {columns!r}")
+    return tuple(dict.fromkeys(columns or ()))
 
 
 def _seconds(name: str, duration: Any, least: float = 0) -> float:

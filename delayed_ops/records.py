@@ -8,6 +8,7 @@ from typing import Any, Literal
 import pyarrow as pa
 
 Kind = Literal["decision", "loss"]
+KINDS: tuple[Kind, Kind] = ("decision", "loss")
 RecordName = Literal["decisions", "losses", "slots", "policies", "rejected"]
 
 TIMESTAMP = pa.timestamp("us", tz="UTC")

@@ -5,7 +5,7 @@ import io
 import os
 import sys
 
-from .cli import main
+from delayed_ops.pipelines.cli import main
 
 # Importing Beam and numba makes a million objects that are never garbage. Looking through them
 # again and again, and once more on exit, would add a third to a small run.

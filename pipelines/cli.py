@@ -13,6 +13,7 @@ COMMANDS = {
     "replay": "join logged decisions and losses, and learn from them",
     "stream": "do the same live, from Kafka or Pub/Sub",
     "evaluate": "estimate whether another policy would have done better",
+    "compare": "say which arm won, and whether the test can stop",
     "report": "write a replay's report.html",
     "simulate": "compare learners in a closed loop",
     "demo": "simulate, replay, evaluate and report",
@@ -21,11 +22,20 @@ COMMANDS = {
 BEAM_COMMANDS = ("replay", "stream")
 
 
+class _Version(argparse.Action):
+    """argparse's own would look the version up at the start of every command."""
+
+    def __call__(self, parser: argparse.ArgumentParser, *_: object, **__: object) -> None:
+        print(f"delayed-ops {import_module('importlib.metadata').version('delayed-ops')}")
+        parser.exit()
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _with_negative_values_attached(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="delayed-ops", description="Bandit learning from outcomes that come late."
     )
+    parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in COMMANDS.items():
         subparser = subparsers.add_parser(

@@ -3,8 +3,8 @@
 from apache_beam.utils.timestamp import Timestamp
 
 from delayed_ops.columns import Layout, conform
-from delayed_ops.core.checks import check
-from delayed_ops.core.output import Output
+from delayed_ops.join.checks import check
+from delayed_ops.tables.output import Output
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.key_group import JoinAndLearn
 from delayed_ops.transforms.plan import Plan
@@ -60,7 +60,7 @@ class KeyDriver:
         """The elements that the steps before the DoFn would send it."""
         config, elements = (
             self.plan.config,
-            list(messages.to_every_group(1, messages.CUT, cut, serial=cut, horizon=-1)),
+            list(messages.to_every_group(1, messages.CUT, cut, serial=cut, watermark=-1)),
         )
         for kind, rows in (("decision", decisions), ("loss", losses)):
             if rows is not None:

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from delayed_ops.errors import SettingsError
-from delayed_ops.state import pieces
+from delayed_ops.state import codec
 from delayed_ops.transforms import journal, messages
 from tests.key_driver import KeyDriver
 from tests.steady_traffic import TICK, SteadyTraffic
@@ -49,8 +49,8 @@ def test_bytes_moved_by_a_tick_do_not_grow_with_the_pending_rows():
     assert bytes_a_tick(100) <= 1.5 * bytes_a_tick(10)
 
 
-def test_no_state_item_passes_the_size_of_a_piece(monkeypatch):
-    monkeypatch.setattr(pieces, "MAX_PIECE_BYTES", 50_000)
+def test_no_state_item_passes_the_size_of_a_blob(monkeypatch):
+    monkeypatch.setattr(codec, "MAX_BLOB_BYTES", 50_000)
     traffic = SteadyTraffic(per_tick=3000, window_ticks=5)
     driver = KeyDriver(traffic.config)
     for number in range(15):
@@ -89,6 +89,6 @@ def test_a_running_key_ignores_a_starting_state():
     traffic = SteadyTraffic(per_tick=20, window_ticks=2)
     driver = KeyDriver(traffic.config)
     run_ticks(driver, traffic, range(2))
-    learners = next(p for _, p in driver.journal.items if pieces.header_of(p)["kind"] == "learners")
-    driver.deliver(messages.by_key_group(1, "learners", pieces.table_of(learners)), 0)
+    learners = next(p for _, p in driver.journal.items if codec.header_of(p)["kind"] == "learners")
+    driver.deliver(messages.by_key_group(1, "learners", codec.table_of(learners)), 0)
     assert driver.inbox.items == []

@@ -41,7 +41,7 @@ def test_the_first_replay(tmp_path):
     assert (tmp_path / "day1" / "report.html").exists() and (tmp_path / "day2" / "state").exists()
 
 
-@pytest.mark.parametrize("module", ["config", "engine", "serving"])
+@pytest.mark.parametrize("module", ["config", "runtime.engine", "serving.policy"])
 def test_docstring_examples(module):
     failed, attempted = doctest.testmod(import_module(f"delayed_ops.{module}"))
     assert attempted and not failed

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pytest
 
 from delayed_ops import Config, Engine, limits
-from delayed_ops.core.cut import cut_of, latest_times
-from delayed_ops.core.interner import Interner, stable_hashes
 from delayed_ops.errors import DelayedOpsError, LimitError, StateError
+from delayed_ops.join.cut import cut_of, latest_times
 from delayed_ops.records import arrow_schema
 from delayed_ops.state.folder import MANIFEST, Manifest
+from delayed_ops.tables.interner import Interner, stable_hashes
 from delayed_ops.times import DAY
 from tests.logs import at, decision, loss
 

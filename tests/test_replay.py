@@ -13,9 +13,9 @@ import fastavro
 import pytest
 
 from delayed_ops import limits
-from delayed_ops.core.output import TABLES
 from delayed_ops.io.outputs import read_output
 from delayed_ops.records import avro_schema
+from delayed_ops.tables.output import TABLES
 from delayed_ops.transforms import overflow
 from tests import compare
 from tests.logs import assert_as_model, at, decision, loss, random_log
@@ -174,7 +174,7 @@ def test_a_full_disk_has_status_2_and_leaves_nothing(arguments, tmp_path, monkey
     def fail(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("delayed_ops.pipelines.staging.open_writer", fail)
+    monkeypatch.setattr("delayed_ops.pipelines.replay.staging.open_writer", fail)
     assert replay(*arguments()) == 2
     assert one_message(capsys).endswith("No space left on device")
     assert contents(tmp_path / "out") == {}
@@ -299,7 +299,7 @@ def test_a_long_logs_rows_wait_on_disk(seed, arguments, overflowing, tmp_path, m
     inputs = arguments(log.decisions, log.losses)[:4]
     assert replay(*inputs, *flags_of(log.config), "--output", out) in (0, 3)
     assert_as_model(log.replayed(), *(read_output(out, name) for name in TABLES))
-    assert in_beam_state and not any(b"event_time" in piece for piece in in_beam_state)
+    assert in_beam_state and not any(b"event_time" in blob for blob in in_beam_state)
     assert {path.name for path in out.iterdir()} == {*TABLES, "state", "summary.json"}
 
 
@@ -394,7 +394,10 @@ def test_a_name_that_the_terminal_cannot_show_is_escaped(arguments):
 
 KILL_AT = """
 import os, signal, sys
-from delayed_ops.pipelines import cli, runners, output_folder, staging
+from delayed_ops.pipelines import cli
+from delayed_ops.pipelines.runners import running
+from delayed_ops.pipelines.replay import output_folder
+from delayed_ops.pipelines.replay import staging
 {} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 cli.main(sys.argv[1:])
 """

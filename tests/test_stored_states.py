@@ -13,7 +13,7 @@ import pytest
 
 from delayed_ops import Config, Engine
 from delayed_ops.errors import StateError
-from delayed_ops.state import pieces
+from delayed_ops.state import codec
 from delayed_ops.transforms import journal, messages
 from delayed_ops.transforms.cut_tracker import TrackCut
 from delayed_ops.transforms.plan import END_OF_INPUT
@@ -50,7 +50,7 @@ class Sample:
 
 
 def test_the_current_format_has_samples():
-    assert any(folder.name.startswith(f"v{pieces.FORMAT_VERSION}-") for folder in SAMPLES)
+    assert any(folder.name.startswith(f"v{codec.FORMAT_VERSION}-") for folder in SAMPLES)
 
 
 @pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
@@ -68,7 +68,7 @@ def test_stored_beam_state_goes_on(folder):
     driver.cell.items, driver.inbox.items, tracker = (
         list(map(base64.b64decode, stored[name])) for name in ("header", "inbox", "tracker")
     )
-    driver.journal.items = [(step, base64.b64decode(piece)) for step, piece in stored["journal"]]
+    driver.journal.items = [(step, base64.b64decode(blob)) for step, blob in stored["journal"]]
     outputs = driver.deliver(driver.packed(*as_tables(sample.after), END), END + 60 * SECOND)
     slots = [row for output in outputs for slots in output.slots for row in slots.to_pylist()]
     compare.assert_same_slots(slots, sample.slots_after_the_cut())
@@ -76,12 +76,12 @@ def test_stored_beam_state_goes_on(folder):
     cell = Cell()
     cell.write(*tracker)
     (_, last_word), _ = TrackCut(driver.plan).announce(END_OF_INPUT, cell, driver)
-    assert pieces.header_of(last_word)["cut"] == CUT
+    assert codec.header_of(last_word)["cut"] == CUT
 
 
 def test_a_later_format_is_refused_by_its_version(tmp_path, monkeypatch):
     with monkeypatch.context() as later:
-        later.setattr(pieces, "FORMAT_VERSION", 99)
+        later.setattr(codec, "FORMAT_VERSION", 99)
         Engine(Config()).save(tmp_path)
     with pytest.raises(StateError, match="format version 99"):
         Engine.load(tmp_path)
@@ -95,7 +95,7 @@ def write_sample(name, log):
         }
 
     ahead = CUT + 5 * SECOND  # so that some rows wait past the cut
-    folder, engine = STORED / f"v{pieces.FORMAT_VERSION}-{name}", Engine(log.config)
+    folder, engine = STORED / f"v{codec.FORMAT_VERSION}-{name}", Engine(log.config)
     folder.mkdir()
     engine.advance(*as_tables(between(0, ahead)), until=compare.moment(CUT))
     engine.save(folder)
@@ -107,8 +107,8 @@ def write_sample(name, log):
     list(TrackCut(driver.plan).process(messages.latest_losses([CUT]), tracker, driver))
     assert driver.inbox.items and not journal.holds_rows(driver.journal.items[-1][1])
 
-    def text(piece):
-        return base64.b64encode(piece).decode()
+    def text(blob):
+        return base64.b64encode(blob).decode()
 
     bags = {"header": driver.cell, "inbox": driver.inbox, "tracker": tracker}
     beam = {name: list(map(text, bag.items)) for name, bag in bags.items()}
@@ -117,7 +117,7 @@ def write_sample(name, log):
         "before": between(0, ahead),
         "after": between(ahead, END),
         "policies": compare.plain(engine.policies()),
-        "beam": beam | {"journal": [(step, text(piece)) for step, piece in driver.journal.items]},
+        "beam": beam | {"journal": [(step, text(blob)) for step, blob in driver.journal.items]},
     }
     (folder / "sample.json").write_text(json.dumps(sample) + "\n")
 

@@ -11,8 +11,8 @@ import apache_beam as beam
 import fastavro
 import pytest
 from apache_beam.testing.test_stream import TestStream
-from delayed_ops.pipelines import runners
 from delayed_ops.pipelines.cli import main
+from delayed_ops.pipelines.runners import running
 from delayed_ops.pipelines.stream import files, topics
 
 from delayed_ops import Engine, Policy
@@ -177,7 +177,7 @@ def test_unreadable_json_is_rejected_with_its_bytes_and_spoils_no_other_message(
         b"[1]",
         b"[" * 100_000,
         b'{"loss": ' + b"9" * 10_000 + b"}",
-        b"x" * (9 << 20),  # more than one piece of state holds
+        b"x" * (9 << 20),  # more than one blob of state holds
         as_json(sound | {"learner_id": "\ud800"}),
         as_json(sound | {"event_time": 5}),
         as_json(sound | {"loss": {"nested": [1]}}),
@@ -279,14 +279,14 @@ def test_a_wrong_call_is_explained(arguments, message, tmp_path, capsys, monkeyp
 
 def test_only_a_cluster_can_be_left_with_a_job():
     with pytest.raises(ValueError, match="needs a cluster"):
-        runners.submit(runners.new_pipeline(runners.pipeline_options([], streaming=True)))
+        running.submit(running.new_pipeline(running.pipeline_options([], streaming=True)))
 
 
 @pytest.mark.parametrize(
     ("given", "interval"), [([], "60000"), (["--checkpointing_interval=5"], "5")]
 )
 def test_a_stream_on_flink_has_checkpoints_and_the_state_cache(given, interval):
-    options = runners.pipeline_options(["--runner=FlinkRunner", *given], streaming=True)
+    options = running.pipeline_options(["--runner=FlinkRunner", *given], streaming=True)
     sent = options.get_all_options(
         add_extra_args_fn=lambda parser: parser.add_argument("--checkpointing_interval")
     )
@@ -304,5 +304,5 @@ def test_a_stream_on_flink_has_checkpoints_and_the_state_cache(given, interval):
     ],
 )
 def test_the_package_goes_to_workers_that_may_lack_it(flags, shipped):
-    packages = runners.pipeline_options(flags).get_all_options()["extra_packages"]
+    packages = running.pipeline_options(flags).get_all_options()["extra_packages"]
     assert bool(packages) == shipped

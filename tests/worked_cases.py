@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import fastavro
-from delayed_ops.pipelines import settings
+from delayed_ops.pipelines.options import settings
 
 from delayed_ops import Config
 

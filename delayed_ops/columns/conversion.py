@@ -12,12 +12,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.batch import PROBLEM, Batch
 from delayed_ops.columns import arrays, cells
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Needs
 from delayed_ops.errors import InputError
 from delayed_ops.records import TIMESTAMP
+from delayed_ops.tables.batch import PROBLEM, Batch
 
 DEFAULT_LEARNER = "default"
 REPETITIVE_COLUMNS = ("learner_id", "arm")  # A batch may hold these as dictionaries.

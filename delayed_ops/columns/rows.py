@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.conversion import DEFAULT_LEARNER, to_batch
 from delayed_ops.columns.layout import AS_NAMED, Layout
 from delayed_ops.columns.names import Needs
 from delayed_ops.config import Config
 from delayed_ops.records import Kind
+from delayed_ops.tables.batch import Batch
 
 _ABSENT = object()
 

@@ -6,12 +6,12 @@ from functools import lru_cache
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.batch import PROBLEM, Batch
 from delayed_ops.columns.conversion import to_batch
 from delayed_ops.columns.layout import AS_NAMED, Layout
 from delayed_ops.columns.names import ANY_KEY, Needs, Path, Shape, refuse_repeats, roots, select
 from delayed_ops.config import Config
 from delayed_ops.records import Kind
+from delayed_ops.tables.batch import PROBLEM, Batch
 
 
 def conform(

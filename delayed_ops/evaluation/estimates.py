@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import betaincinv
 
-from delayed_ops.core.arrays import Array
+from delayed_ops.tables.arrays import Array
 
 CONFIDENCE = 0.95
 # Weights average 1 where the log covers the target. They may miss that by this many standard

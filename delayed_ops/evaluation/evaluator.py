@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from delayed_ops.core.arrays import Array, arrow
 from delayed_ops.errors import InputError
 from delayed_ops.evaluation.estimates import estimate
 from delayed_ops.evaluation.policies import Policies
@@ -17,6 +16,7 @@ from delayed_ops.evaluation.run import Run, codes_in
 from delayed_ops.evaluation.slots import Slots
 from delayed_ops.evaluation.targets import weigh
 from delayed_ops.evaluation.verdicts import VERDICTS, judge
+from delayed_ops.tables.arrays import Array, arrow
 from delayed_ops.times import to_micros
 
 _WHY_LEFT_OUT = {

@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.core.arrays import Array, arrow, numbers, ranges, whole
 from delayed_ops.errors import SettingsError
 from delayed_ops.evaluation.run import Run, codes_in
+from delayed_ops.tables.arrays import Array, arrow, numbers, ranges, whole
 
 
 class Policies:

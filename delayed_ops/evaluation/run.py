@@ -10,12 +10,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.core.arrays import Array, arrow, numbers, whole
-from delayed_ops.core.output import TABLES
 from delayed_ops.errors import InputError
 from delayed_ops.io.files import read_file
 from delayed_ops.io.outputs import OutputTable
 from delayed_ops.records import RecordName, arrow_schema
+from delayed_ops.tables.arrays import Array, arrow, numbers, whole
+from delayed_ops.tables.output import TABLES
 from delayed_ops.times import SECOND
 
 _BATCH_VALUES = 1 << 20

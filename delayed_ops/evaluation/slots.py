@@ -5,10 +5,10 @@ from functools import cached_property
 import numpy as np
 import pyarrow.compute as pc
 
-from delayed_ops.core.arrays import Array, numbers
 from delayed_ops.errors import InputError
 from delayed_ops.evaluation.policies import Policies
 from delayed_ops.evaluation.run import Run, codes_in
+from delayed_ops.tables.arrays import Array, numbers
 
 
 class Slots:

@@ -4,11 +4,11 @@ have chosen the slot's arm, over the logged chance."""
 import numpy as np
 import pyarrow as pa
 
-from delayed_ops.core.arrays import Array
 from delayed_ops.errors import SettingsError
 from delayed_ops.evaluation.policies import Policies, some_of
 from delayed_ops.evaluation.run import codes_in
 from delayed_ops.evaluation.slots import Slots
+from delayed_ops.tables.arrays import Array
 from delayed_ops.times import NEVER
 
 _SMALLEST_CHANCE = 1e-290  # keeps the sum of the weights finite

@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from delayed_ops.core.arrays import arrow
 from delayed_ops.evaluation.estimates import Estimates
+from delayed_ops.tables.arrays import arrow
 
 VERDICTS = BETTER, WORSE, UNCLEAR, THIN = "better", "worse", "no clear difference", "too thin"
 _LEAST_ESS = 30

@@ -11,7 +11,6 @@ from itertools import groupby
 import pyarrow as pa
 from apache_beam.io.filesystems import FileSystems
 
-from delayed_ops.batch import Batch, BatchSource
 from delayed_ops.columns.layout import AS_NAMED, Layout
 from delayed_ops.columns.names import Needs, find, find_ours
 from delayed_ops.config import Config
@@ -20,6 +19,7 @@ from delayed_ops.io import formats
 from delayed_ops.io.files import InputFile, blaming, each_once, fingerprint, is_local, match
 from delayed_ops.io.formats.base import BATCH_ROWS, SPLIT_BYTES, Part, joined_locator
 from delayed_ops.records import Kind
+from delayed_ops.tables.batch import Batch, BatchSource
 
 __all__ = [
     "InputFile",

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from delayed_ops.core.arrays import Array
 from delayed_ops.display import figure
+from delayed_ops.tables.arrays import Array
 from delayed_ops.times import DAY, SECOND, describe_duration, to_datetime
 
 _MOST_STEPS = 5

@@ -6,9 +6,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.core.arrays import Array, numbers
 from delayed_ops.evaluation.run import Run
 from delayed_ops.report.axes import ROUND_DURATIONS, Axis, duration_axis, number_axis, staircase
+from delayed_ops.tables.arrays import Array, numbers
 
 _CURVE_POINTS = 300
 _TABLE_ROWS = 9

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from delayed_ops.core.arrays import Array
 from delayed_ops.evaluation.policies import Policies
 from delayed_ops.report.axes import Axis, number_axis, staircase, time_axis
+from delayed_ops.tables.arrays import Array
 
 _LINES = 6
 _SAMPLES = 240

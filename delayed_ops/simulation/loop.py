@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from delayed_ops.config import Config
-from delayed_ops.engine import Engine
 from delayed_ops.errors import SettingsError
 from delayed_ops.learners.base import Floats
 from delayed_ops.records import TIMESTAMP
+from delayed_ops.runtime.engine import Engine
 from delayed_ops.simulation.contestants import config_for
 from delayed_ops.simulation.scenarios import ArmScenario, ConvexScenario, Slots
 from delayed_ops.simulation.worlds import (

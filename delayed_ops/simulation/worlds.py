@@ -14,9 +14,9 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from delayed_ops.config import Config
-from delayed_ops.engine import Engine
 from delayed_ops.learners.base import Floats
-from delayed_ops.serving import Policy, draw
+from delayed_ops.runtime.engine import Engine
+from delayed_ops.serving.policy import Policy, draw
 from delayed_ops.simulation.scenarios import ArmScenario, ConvexScenario, Scenario, Slots
 
 Columns = dict[str, pa.Array | NDArray]

@@ -14,7 +14,8 @@ _LONGEST_SHOWN = 120
 def terms_of(config: Config, carry: Sequence[str] | None = None) -> dict[str, str]:
     """All that the meaning of a state depends on, short enough to keep beside each key."""
     terms = config.to_json()
-    del terms["lateness"]
+    for name in ("lateness", "min_share", "clip"):  # These change no stored number's meaning.
+        del terms[name]
     if carry is None:
         algorithm = config.algorithm
         terms["learner state"] = [

@@ -1,4 +1,4 @@
-"""A saved state as files: parts that hold the pieces, and a manifest that is written last.
+"""A saved state as files: parts that hold the blobs, and a manifest that is written last.
 
 Files are reached through `read` and `write` functions, so that Beam's file systems and plain paths
 share this code.
@@ -18,7 +18,7 @@ import pyarrow as pa
 from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError, StateError
 from delayed_ops.learners import BUILT_IN
-from delayed_ops.state import pieces
+from delayed_ops.state import codec, migrations
 from delayed_ops.state.fit import check_fit, terms_of
 
 MANIFEST = "manifest.json"
@@ -32,12 +32,12 @@ _PART_SCHEMA = pa.schema([("piece", pa.large_binary())])
 _PART_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4")
 
 
-def run_piece(
+def run_blob(
     config: Config, carry: Sequence[str] | None, latest: list[int], snapshots: int
 ) -> bytes:
     """What a state holds besides its learners."""
-    return pieces.pack(
-        pieces.RUN,
+    return codec.pack(
+        codec.RUN,
         settings=config.to_json(),
         terms=terms_of(config, carry),
         latest_losses=latest,
@@ -51,19 +51,19 @@ def write_parts(write: Write, contents: Sequence[bytes]) -> Iterator[dict[str, A
     for _, group in groupby(contents, lambda _: next(ends) // PART_BYTES):
         part, sink = list(group), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, _PART_SCHEMA, options=_PART_OPTIONS) as writer:
-            for piece in part:
-                writer.write_batch(pa.record_batch([[piece]], _PART_SCHEMA))
+            for blob in part:
+                writer.write_batch(pa.record_batch([[blob]], _PART_SCHEMA))
         name, data = f"part-{uuid.uuid4().hex}.arrows", sink.getvalue().to_pybytes()
         write(name, data)
         yield {
             "name": name,
             "crc32": zlib.crc32(data),
-            "headers": list(map(pieces.header_of, part)),
+            "headers": list(map(codec.header_of, part)),
         }
 
 
 def read_part(read: Read, name: str, crc32: int) -> list[bytes]:
-    """The part's snapshot pieces."""
+    """The part's snapshot blobs."""
     try:
         data = read(name)
     except OSError as error:
@@ -71,7 +71,7 @@ def read_part(read: Read, name: str, crc32: int) -> list[bytes]:
     if zlib.crc32(data) != crc32:
         raise StateError(f"the state is damaged: {name} does not match its checksum")
     contents = pa.ipc.open_stream(data).read_all()["piece"].to_pylist()
-    return [piece for piece in contents if pieces.header_of(piece)["kind"] != pieces.RUN]
+    return [blob for blob in contents if codec.header_of(blob)["kind"] != codec.RUN]
 
 
 @dataclass
@@ -79,7 +79,7 @@ class Manifest:
     settings: dict[str, Any]
     terms: dict[str, str]
     cut: int
-    sealed: int
+    late_until: int
     latest_losses: list[int]
     parts: dict[str, int]  # each file's name and CRC-32
     inputs: dict[str, Any]  # the files that replays have read so far, and how
@@ -91,7 +91,7 @@ class Manifest:
         """None until the parts hold a whole state."""
         parts = {note["name"]: note for note in notes}
         headers = [header for note in parts.values() for header in note["headers"]]
-        runs, clocks = ([h for h in headers if h["kind"] == k] for k in (pieces.RUN, pieces.CLOCK))
+        runs, clocks = ([h for h in headers if h["kind"] == k] for k in (codec.RUN, codec.CLOCK))
         if len(runs) != 1 or len(clocks) != runs[0]["snapshots"]:
             return None
         if len(headers) != 1 + sum(1 + clock["tables"] for clock in clocks):
@@ -99,8 +99,8 @@ class Manifest:
         return cls(
             settings=runs[0]["settings"],
             terms=runs[0]["terms"],
-            cut=max(clock["frontier"] for clock in clocks),
-            sealed=max(clock["sealed"] for clock in clocks),
+            cut=max(clock["done_until"] for clock in clocks),
+            late_until=max(clock["late_until"] for clock in clocks),
             latest_losses=runs[0]["latest_losses"],
             parts={name: note["crc32"] for name, note in parts.items()},
             inputs=inputs,
@@ -110,7 +110,7 @@ class Manifest:
     def load(cls, read: Read, folder: str) -> "Manifest":
         try:
             stored = json.loads(read(MANIFEST))
-            pieces.check_version(stored.pop("format_version"))
+            codec.check_version(version := stored.pop("format_version"))
             intact = stored.pop("crc32") == _checksum(stored)
             # Parts are read and replaced by these names, which must not lead out of the folder.
             intact &= all(re.fullmatch(r"part-\w+\.arrows", name) for name in stored["parts"])
@@ -122,16 +122,16 @@ class Manifest:
             raise StateError(
                 f"the state in {folder} is damaged: {MANIFEST} has been changed or cut"
             )
-        return cls(**stored)
+        return cls(**migrations.manifest(stored, version))
 
     def encode(self) -> bytes:
         body = asdict(self)
-        whole = {"format_version": pieces.FORMAT_VERSION, "crc32": _checksum(body), **body}
+        whole = {"format_version": codec.FORMAT_VERSION, "crc32": _checksum(body), **body}
         return json.dumps(whole, indent=1).encode()
 
     def config(self, **given: Any) -> Config:
         """The state's settings, but for those `given`."""
-        settings = self.settings | given
+        settings = self.settings | ({"clip": True} if "range" in given else {}) | given
         # Importing a module runs it, so a stored file alone must not be able to name one.
         if "learner" not in given and settings["learner"] not in BUILT_IN:
             raise SettingsError(

@@ -16,10 +16,10 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
-from delayed_ops.core.cut import cut_of, latest_times
-from delayed_ops.state import pieces
+from delayed_ops.join.cut import cut_of, latest_times
+from delayed_ops.state import codec
 from delayed_ops.state.fit import check_fit
-from delayed_ops.state.folder import run_piece
+from delayed_ops.state.folder import run_blob
 from delayed_ops.times import BEFORE_ALL, NEVER
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.lean import LeanDoFn
@@ -34,7 +34,7 @@ class _Known:
     # Numbers the announcements. The cut can go back, when a first loss turns out to be a stray.
     serial: int = 0
     wake: int = NEVER  # the tick that the timer is set for
-    horizon: int = BEFORE_ALL  # the latest that it has fired for
+    watermark: int = BEFORE_ALL  # the latest that it has fired for
 
 
 class TrackCut(LeanDoFn):
@@ -51,7 +51,7 @@ class TrackCut(LeanDoFn):
         timer: Any = beam.DoFn.TimerParam(TIMER),
     ) -> Iterator[messages.Message]:
         plan, known = self._plan, self._read(cell)
-        times = pieces.header_of(element[1])["times"]
+        times = codec.header_of(element[1])["times"]
         known.latest_losses = latest_times(known.latest_losses, times)
         if plan.streaming and (cut := self._cut(known)) != known.announced:
             tick = plan.tick_at_or_after(cut)
@@ -74,14 +74,14 @@ class TrackCut(LeanDoFn):
         if now >= END_OF_INPUT:
             cell.clear()
             yield from self._announce(known, messages.END)
-            run = run_piece(plan.config, plan.carry, known.latest_losses, plan.config.key_groups)
+            run = run_blob(plan.config, plan.carry, known.latest_losses, plan.config.key_groups)
             yield beam.pvalue.TaggedOutput(messages.STATE, run)
             return
         if now >= self._due(known):  # a timer that was replaced can still fire
-            known.horizon = max(known.horizon, known.wake)
+            known.watermark = max(known.watermark, known.wake)
             yield from self._announce(known, messages.CUT)
             tick = plan.tick_at_or_after(known.announced)
-            known.wake = tick if tick > known.horizon else NEVER
+            known.wake = tick if tick > known.watermark else NEVER
         self._commit(known, cell, timer)
 
     def _due(self, known: _Known) -> Timestamp:
@@ -99,18 +99,18 @@ class TrackCut(LeanDoFn):
     def _announce(self, known: _Known, kind: str) -> Iterator[messages.Message]:
         known.announced, known.serial = self._cut(known), known.serial + 1
         groups = self._plan.config.key_groups
-        return messages.to_every_group(groups, kind, known.announced, known.serial, known.horizon)
+        return messages.to_every_group(groups, kind, known.announced, known.serial, known.watermark)
 
     def _read(self, cell: Any) -> _Known:
         plan = self._plan
         if not (stored := cell.read()):
             return _Known(plan.terms, list(plan.start_latest_losses), plan.start_cut)
-        known = _Known(**pieces.header_of(stored)["known"])
+        known = _Known(**codec.header_of(stored)["known"])
         check_fit(known.terms, plan.terms)
         return known
 
     def _commit(self, known: _Known, cell: Any, timer: Any) -> None:
-        cell.write(pieces.pack("tracker", known=vars(known)))
+        cell.write(codec.pack("tracker", known=vars(known)))
         timer.set(self._due(known))
 
 
@@ -126,5 +126,5 @@ class OnceAllAreIn(beam.PTransform):
 
 
 def _merged(key: str, sent: Iterable[bytes]) -> messages.Message:
-    times = (pieces.header_of(piece)["times"] for piece in sent)
+    times = (codec.header_of(blob)["times"] for blob in sent)
     return messages.latest_losses(reduce(latest_times, times))

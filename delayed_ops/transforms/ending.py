@@ -8,9 +8,9 @@ other and with the sink, although a runner may fire their timers one at a time.
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from delayed_ops.core.output import Output
-from delayed_ops.core.shard import Shard
-from delayed_ops.state import pieces
+from delayed_ops.runtime.shard import Shard
+from delayed_ops.state import codec
+from delayed_ops.tables.output import Output
 from delayed_ops.threads import THREADS
 from delayed_ops.times import NEVER
 from delayed_ops.transforms import overflow
@@ -22,7 +22,7 @@ _POOL = ThreadPoolExecutor(THREADS)
 
 @dataclass
 class Round:
-    frontier: int = 0
+    done_until: int = 0
     outputs: list[Output] = field(default_factory=list)
     state: list[bytes] | None = None  # in the last round
 
@@ -45,8 +45,8 @@ class Ending:
             done.outputs.append(output)
             sizes.append(output.nbytes)
         overflow.release()
-        done.frontier = shard.frontier
-        if shard.frontier < self._cut:
+        done.done_until = shard.done_until
+        if shard.done_until < self._cut:
             return done
         while self._streaming and (tick := shard.late_loss_instant()) < NEVER:
             done.outputs += shard.advance(tick)
@@ -54,5 +54,5 @@ class Ending:
         snapshot.count_undecided(last.tally, "pending")
         last.tally.counts["key_groups_finished"] = 1
         done.outputs.append(last)
-        done.state = pieces.from_snapshot(snapshot)
+        done.state = codec.from_snapshot(snapshot)
         return done

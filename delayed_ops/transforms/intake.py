@@ -9,13 +9,13 @@ import pyarrow as pa
 from apache_beam.transforms.window import GlobalWindows, SlidingWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, Timestamp
 
-from delayed_ops.batch import Batch, BatchSource
 from delayed_ops.columns import conform, from_rows
-from delayed_ops.core.arrays import numbers
-from delayed_ops.core.checks import check
-from delayed_ops.core.cut import latest_times
-from delayed_ops.core.output import Output
+from delayed_ops.join.checks import check
+from delayed_ops.join.cut import latest_times
 from delayed_ops.records import Kind
+from delayed_ops.tables.arrays import numbers
+from delayed_ops.tables.batch import Batch, BatchSource
+from delayed_ops.tables.output import Output
 from delayed_ops.threads import Workers
 from delayed_ops.times import BEFORE_ALL
 from delayed_ops.transforms import messages
@@ -95,8 +95,8 @@ class Intake(LeanDoFn):
             if self._kind == "decision":
                 plan.config.require_window()
             events = check(batch, self._kind, plan.config, checked.output, start_cut)
-            for key, piece in messages.by_key_group(plan.config.key_groups, self._kind, events):
-                sent = self._overflow.stub_for(piece) if self._overflow else piece
+            for key, blob in messages.by_key_group(plan.config.key_groups, self._kind, events):
+                sent = self._overflow.stub_for(blob) if self._overflow else blob
                 checked.to_groups.append((key, sent))
             if self._kind == "loss":
                 times = numbers(events["event_time"])

@@ -14,16 +14,17 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from delayed_ops.core import events
-from delayed_ops.core.output import Output
-from delayed_ops.core.shard import KINDS, Shard
-from delayed_ops.core.tally import Tally
-from delayed_ops.state import pieces
+from delayed_ops.records import KINDS
+from delayed_ops.runtime.shard import Shard
+from delayed_ops.state import codec
+from delayed_ops.tables import events
+from delayed_ops.tables.output import Output
+from delayed_ops.tables.tally import Tally
 from delayed_ops.times import SECOND
 from delayed_ops.transforms import overflow
 from delayed_ops.transforms.plan import Plan
 
-# Entries are (step, piece), since a bag keeps no order. The snapshot's step is 0.
+# Entries are (step, blob), since a bag keeps no order. The snapshot's step is 0.
 Entry = tuple[int, bytes]
 
 _MOVE = "move"
@@ -31,49 +32,49 @@ _MOVE = "move"
 ROWS_PER_MOVE = 64
 
 
-def move_piece(horizon: int, cut: int) -> bytes:
-    return pieces.pack(_MOVE, horizon=horizon, cut=cut)
+def move_blob(watermark: int, cut: int) -> bytes:
+    return codec.pack(_MOVE, watermark=watermark, cut=cut)
 
 
-def holds_rows(piece: bytes) -> bool:
-    return pieces.header_of(piece)["kind"] in KINDS
+def holds_rows(blob: bytes) -> bool:
+    return codec.header_of(blob)["kind"] in KINDS
 
 
 def add_rows(shard: Shard, arrived: Iterable[bytes], tally: Tally) -> int:
-    """Return how many rows these pieces had."""
+    """Return how many rows these blobs had."""
     rows = 0
-    for piece in arrived:
-        table = overflow.table_of(piece)
-        shard.add(pieces.header_of(piece)["kind"], table, tally)
+    for blob in arrived:
+        table = overflow.table_of(blob)
+        shard.add(codec.header_of(blob)["kind"], table, tally)
         rows += len(table)
     return rows
 
 
-def move(shard: Shard, horizon: int, cut: int) -> Iterator[Output]:
-    """Go as far as a stream may, once every row up to `horizon` has come."""
-    yield from shard.advance(min(horizon, cut))
-    if horizon > cut:
-        while (tick := shard.late_loss_instant()) <= horizon:
+def move(shard: Shard, watermark: int, cut: int) -> Iterator[Output]:
+    """Go as far as a stream may, once every row up to `watermark` has come."""
+    yield from shard.advance(min(watermark, cut))
+    if watermark > cut:
+        while (tick := shard.late_loss_instant()) <= watermark:
             yield from shard.advance(tick)
-        yield shard.publish_early(horizon)
+        yield shard.publish_early(watermark)
 
 
 def rebuild(plan: Plan, entries: Iterable[Entry]) -> Shard:
     steps = groupby(sorted(entries, key=itemgetter(0)), itemgetter(0))
-    snapshot, *firings = ([piece for _, piece in step] for _, step in steps)
-    shard = Shard(plan.config, pieces.to_snapshot(snapshot), plan.carry)
+    snapshot, *firings = ([blob for _, blob in step] for _, step in steps)
+    shard = Shard(plan.config, codec.to_snapshot(snapshot), plan.carry)
     for firing in firings:
         add_rows(shard, filter(holds_rows, firing), Tally())
-        (line,) = (pieces.header_of(piece) for piece in firing if not holds_rows(piece))
-        for _ in move(shard, line["horizon"], line["cut"]):
+        (line,) = (codec.header_of(blob) for blob in firing if not holds_rows(blob))
+        for _ in move(shard, line["watermark"], line["cut"]):
             pass  # These outputs were committed when the entry was.
     return shard
 
 
-def first_shard(plan: Plan, arrived: list[bytes], frontier: int) -> Shard:
+def first_shard(plan: Plan, arrived: list[bytes], done_until: int) -> Shard:
     """A key's shard before its first rows: empty, or its part of the starting state."""
-    start = pieces.to_snapshot(piece for piece in arrived if not holds_rows(piece))
-    start.frontier, start.sealed = frontier, max(frontier, plan.start_sealed)
+    start = codec.to_snapshot(blob for blob in arrived if not holds_rows(blob))
+    start.done_until, start.late_until = done_until, max(done_until, plan.start_late_until)
     if plan.streaming and "waiting_loss" in start.tables:
         start.tables["waiting_loss"] = list(map(events.as_preloaded, start.tables["waiting_loss"]))
     return Shard(plan.config, start, plan.carry)

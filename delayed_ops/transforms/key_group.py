@@ -15,11 +15,12 @@ from apache_beam.transforms.userstate import (
 )
 from apache_beam.utils.timestamp import Timestamp
 
-from delayed_ops.core.output import Output
-from delayed_ops.core.shard import KINDS, Shard
-from delayed_ops.core.tally import Tally
-from delayed_ops.state import pieces
+from delayed_ops.records import KINDS
+from delayed_ops.runtime.shard import Shard
+from delayed_ops.state import codec
 from delayed_ops.state.fit import check_fit
+from delayed_ops.tables.output import Output
+from delayed_ops.tables.tally import Tally
 from delayed_ops.times import BEFORE_ALL, NEVER
 from delayed_ops.transforms import journal, messages
 from delayed_ops.transforms.ending import Ending, Round
@@ -32,13 +33,13 @@ class _Header:
     """The little that is read for each element. Instants and ticks are microseconds."""
 
     terms: dict[str, str]
-    first_frontier: int  # where the group stood before it had a shard
-    frontier: int  # these three are the shard's
-    sealed: int
+    first_done_until: int  # where the group stood before it had a shard
+    done_until: int  # these three are the shard's
+    late_until: int
     next_instant: int = NEVER
     cut: int = BEFORE_ALL
     serial: int = 0  # of the cut's announcement
-    horizon: int = BEFORE_ALL  # the latest tick that the watermark is known to have passed
+    watermark: int = BEFORE_ALL  # the latest tick that the watermark is known to have passed
     wake: int = NEVER  # the tick that the timer is set for
     has_arrivals: bool = False
     token: str | None = None  # of the cached shard
@@ -49,7 +50,7 @@ class _Header:
 
 
 class JoinAndLearn(LeanDoFn):
-    """Gives `Output`s, and under the tag STATE the pieces of what is open when the input ends."""
+    """Gives `Output`s, and under the tag STATE the blobs of what is open when the input ends."""
 
     HEADER = ReadModifyWriteStateSpec("header", BytesCoder())
     INBOX = BagStateSpec("inbox", BytesCoder())
@@ -66,20 +67,20 @@ class JoinAndLearn(LeanDoFn):
         inbox: Any = beam.DoFn.StateParam(INBOX),
         timer: Any = beam.DoFn.TimerParam(TIMER),
     ) -> None:
-        header, piece = self._read(cell), element[1]
-        message = pieces.header_of(piece)
+        header, blob = self._read(cell), element[1]
+        message = codec.header_of(blob)
         if message["kind"] in (messages.CUT, messages.END):
             if message["serial"] > header.serial:
                 header.cut, header.serial = message["cut"], message["serial"]
-            header.horizon = max(header.horizon, message["horizon"])
-            header.wake = max(header.wake, header.horizon)
+            header.watermark = max(header.watermark, message["watermark"])
+            header.wake = max(header.wake, header.watermark)
             header.ending |= message["kind"] == messages.END
             self._wake_for_cut(header)
         elif message["kind"] in KINDS or not header.step:  # a running key ignores a starting state
-            inbox.add(piece)
+            inbox.add(blob)
             header.has_arrivals = True
             earliest = message["earliest"] if message["kind"] in KINDS else BEFORE_ALL
-            self._wake_for(header, max(earliest, header.sealed + 1))
+            self._wake_for(header, max(earliest, header.late_until + 1))
         self._commit(header, cell, timer)
 
     @on_timer(TIMER)
@@ -101,14 +102,14 @@ class JoinAndLearn(LeanDoFn):
         elif header.ending:
             yield from self._finish(key, header, cell, inbox, entries, timer)
         else:
-            header.horizon, header.wake = header.wake, NEVER
+            header.watermark, header.wake = header.wake, NEVER
             if header.step or header.has_arrivals:
                 for output in self._tick(key, header, inbox, entries):
                     yield from messages.in_bounded_parts(output)
             else:
-                header.frontier = max(header.frontier, min(header.horizon, header.cut))
-                header.first_frontier = header.frontier
-                header.sealed = max(header.sealed, header.frontier)
+                header.done_until = max(header.done_until, min(header.watermark, header.cut))
+                header.first_done_until = header.done_until
+                header.late_until = max(header.late_until, header.done_until)
             self._wake_for_cut(header)
             self._commit(header, cell, timer)
 
@@ -119,23 +120,23 @@ class JoinAndLearn(LeanDoFn):
         arrived = list(filter(journal.holds_rows, arrived))
         header.stored_rows += journal.add_rows(shard, arrived, intake.tally) + journal.ROWS_PER_MOVE
         yield intake
-        yield from journal.move(shard, header.horizon, header.cut)
+        yield from journal.move(shard, header.watermark, header.cut)
 
         if header.has_arrivals:
             inbox.clear()
         if header.step and header.stored_rows <= 2 * shard.size + 4 * journal.ROWS_PER_MOVE:
-            added = [*arrived, journal.move_piece(header.horizon, header.cut)]
+            added = [*arrived, journal.move_blob(header.watermark, header.cut)]
         else:
             entries.clear()
-            added = pieces.from_snapshot(shard.snapshot())
+            added = codec.from_snapshot(shard.snapshot())
             header.step, header.stored_rows = 0, shard.size
-        for piece in added:
-            entries.add((header.step, piece))
+        for blob in added:
+            entries.add((header.step, blob))
         header.step += 1
         header.has_arrivals = False
-        header.frontier, header.sealed = shard.frontier, shard.sealed
+        header.done_until, header.late_until = shard.done_until, shard.late_until
         header.next_instant = shard.next_instant
-        if header.frontier >= header.cut:
+        if header.done_until >= header.cut:
             self._wake_for(header, shard.late_loss_instant())
         header.token = journal.CACHE.put(self._plan, key, shard)
 
@@ -150,36 +151,36 @@ class JoinAndLearn(LeanDoFn):
             shard = ending or self._stored_shard(header, arrived, entries)
             tally = Tally() if header.rounds else intake.tally
             journal.add_rows(shard, filter(journal.holds_rows, arrived), tally)
-            for _ in shard.advance(header.frontier):
+            for _ in shard.advance(header.done_until):
                 pass  # Earlier rounds gave these outputs.
             ending = Ending(shard, header.cut, plan.streaming)
         # A long ending's first firing only starts it, and lets the other groups start theirs.
         waits = header.rounds or not ending.is_long
-        done = ending.next_round() if waits else Round(header.frontier)
+        done = ending.next_round() if waits else Round(header.done_until)
         for output in (intake, *done.outputs):
             yield from messages.in_bounded_parts(output)
         if done.state is None:
-            header.frontier, header.rounds = done.frontier, header.rounds + 1
+            header.done_until, header.rounds = done.done_until, header.rounds + 1
             header.token = journal.CACHE.put(plan, key, ending)
             self._commit(header, cell, timer)
             return
-        for piece in done.state:
-            yield beam.pvalue.TaggedOutput(messages.STATE, piece)
+        for blob in done.state:
+            yield beam.pvalue.TaggedOutput(messages.STATE, blob)
         for state in (cell, inbox, entries):
             state.clear()
 
     def _stored_shard(self, header: _Header, arrived: list[bytes], entries: Any) -> Shard:
         if header.step:
             return journal.rebuild(self._plan, entries.read())
-        return journal.first_shard(self._plan, arrived, header.first_frontier)
+        return journal.first_shard(self._plan, arrived, header.first_done_until)
 
     def _wake_for_cut(self, header: _Header) -> None:
-        if header.cut > header.frontier:
+        if header.cut > header.done_until:
             self._wake_for(header, min(header.next_instant, header.cut))
 
     def _wake_for(self, header: _Header, instant: int) -> None:
         if self._plan.streaming and instant < NEVER:
-            tick = max(self._plan.tick_at_or_after(instant), header.horizon)
+            tick = max(self._plan.tick_at_or_after(instant), header.watermark)
             header.wake = min(header.wake, tick)
 
     def _due(self, header: _Header) -> Timestamp | None:
@@ -190,12 +191,12 @@ class JoinAndLearn(LeanDoFn):
     def _read(self, cell: Any) -> _Header:
         plan = self._plan
         if not (stored := cell.read()):
-            return _Header(plan.terms, plan.start_cut, plan.start_cut, plan.start_sealed)
-        header = _Header(**pieces.header_of(stored)["header"])
+            return _Header(plan.terms, plan.start_cut, plan.start_cut, plan.start_late_until)
+        header = _Header(**codec.header_of(stored)["header"])
         check_fit(header.terms, plan.terms)
         return header
 
     def _commit(self, header: _Header, cell: Any, timer: Any) -> None:
-        cell.write(pieces.pack("header", header=vars(header)))
+        cell.write(codec.pack("header", header=vars(header)))
         if (due := self._due(header)) is not None:
             timer.set(due)

@@ -1,6 +1,6 @@
 """The elements that pass between the operator's steps.
 
-Those bound for a stateful DoFn are (key, piece) pairs, in the versioned state format, because
+Those bound for a stateful DoFn are (key, blob) pairs, in the versioned state format, because
 a runner may keep them in a savepoint too.
 """
 
@@ -11,12 +11,12 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
-from delayed_ops.core.arrays import Array, arrow, numbers, trimmed, whole
-from delayed_ops.core.events import instants
-from delayed_ops.core.interner import stable_hashes
-from delayed_ops.core.output import Output
-from delayed_ops.core.tally import Tally
-from delayed_ops.state import pieces
+from delayed_ops.state import codec
+from delayed_ops.tables.arrays import Array, arrow, numbers, trimmed, whole
+from delayed_ops.tables.events import instants
+from delayed_ops.tables.interner import stable_hashes
+from delayed_ops.tables.output import Output
+from delayed_ops.tables.tally import Tally
 
 Message = tuple[str, bytes]
 
@@ -24,18 +24,18 @@ Message = tuple[str, bytes]
 CUT, END = "cut", "end"
 LATEST_LOSSES = "latest_losses"  # to the cut tracker, which has one key
 TRACKER_KEY = "cut"
-STATE = "state"  # the output tag of the state's pieces, in both stateful steps
+STATE = "state"  # the output tag of the state's blobs, in both stateful steps
 
 
 def latest_losses(times: list[int]) -> Message:
-    return TRACKER_KEY, pieces.pack(LATEST_LOSSES, times=times)
+    return TRACKER_KEY, codec.pack(LATEST_LOSSES, times=times)
 
 
 def to_every_group(
-    key_groups: int, kind: str, cut: int, serial: int, horizon: int
+    key_groups: int, kind: str, cut: int, serial: int, watermark: int
 ) -> Iterator[Message]:
-    piece = pieces.pack(kind, cut=cut, serial=serial, horizon=horizon)
-    return ((str(group), piece) for group in range(key_groups))
+    blob = codec.pack(kind, cut=cut, serial=serial, watermark=watermark)
+    return ((str(group), blob) for group in range(key_groups))
 
 
 def by_key_group(key_groups: int, kind: str, table: pa.Table) -> Iterator[Message]:
@@ -58,22 +58,22 @@ def by_key_group(key_groups: int, kind: str, table: pa.Table) -> Iterator[Messag
     starts = np.cumsum(sizes) - sizes
     for group in np.flatnonzero(sizes).tolist():
         rows = trimmed(table.slice(starts[group], sizes[group]))
-        for part in pieces.bounded(rows):
-            yield str(group), pieces.pack(kind, part, earliest=int(times[starts[group]]))
+        for part in codec.bounded(rows):
+            yield str(group), codec.pack(kind, part, earliest=int(times[starts[group]]))
 
 
 def in_bounded_parts(output: Output) -> Iterator[Output]:
     """Split an output that would be too large an element, and drop an empty one."""
-    if output.nbytes <= pieces.MAX_PIECE_BYTES:
+    if output.nbytes <= codec.MAX_BLOB_BYTES:
         if output.tables or output.tally.counts:
             yield output
         return
     yield Output(tally=output.tally)
     for name, table in output.tables:
-        for part in pieces.bounded(table):
-            piece = Output()
-            getattr(piece, name).append(part)
-            yield piece
+        for part in codec.bounded(table):
+            blob = Output()
+            getattr(blob, name).append(part)
+            yield blob
 
 
 class _OutputCoder(beam.coders.Coder):
@@ -82,14 +82,14 @@ class _OutputCoder(beam.coders.Coder):
     _parts = beam.coders.IterableCoder(beam.coders.BytesCoder())
 
     def encode(self, output: Output) -> bytes:
-        tables = (pieces.pack(name, table) for name, table in output.tables)
+        tables = (codec.pack(name, table) for name, table in output.tables)
         return self._parts.encode([json.dumps(output.tally.to_json()).encode(), *tables])
 
     def decode(self, encoded: bytes) -> Output:
         tally, *tables = self._parts.decode(encoded)
         output = Output(tally=Tally.from_json(json.loads(tally)))
-        for piece in tables:
-            getattr(output, pieces.header_of(piece)["kind"]).append(pieces.table_of(piece))
+        for blob in tables:
+            getattr(output, codec.header_of(blob)["kind"]).append(codec.table_of(blob))
         return output
 
     def to_type_hint(self) -> type:

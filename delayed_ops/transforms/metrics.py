@@ -6,10 +6,10 @@ import numpy as np
 import pyarrow as pa
 from apache_beam.metrics import Metrics
 
-from delayed_ops.core.arrays import arrow
-from delayed_ops.core.output import Output
-from delayed_ops.core.shard import KINDS
-from delayed_ops.core.tally import PLURAL
+from delayed_ops.records import KINDS
+from delayed_ops.tables.arrays import arrow
+from delayed_ops.tables.output import Output
+from delayed_ops.tables.tally import PLURAL
 from delayed_ops.transforms.lean import LeanDoFn
 
 NAMESPACE = "delayed_ops"

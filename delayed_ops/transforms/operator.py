@@ -13,10 +13,10 @@ from apache_beam.typehints.typehints import normalize
 
 from delayed_ops.columns import Layout
 from delayed_ops.config import Config
-from delayed_ops.core.arrays import as_rows, decoded
-from delayed_ops.core.output import TABLES, Output
 from delayed_ops.errors import SettingsError
 from delayed_ops.records import Kind, arrow_schema
+from delayed_ops.tables.arrays import as_rows, decoded
+from delayed_ops.tables.output import TABLES, Output
 from delayed_ops.times import to_micros
 from delayed_ops.transforms import cut_tracker, key_group
 from delayed_ops.transforms.intake import OUTPUTS, TO_GROUPS, TO_TRACKER, Intake, in_global_window
@@ -42,7 +42,7 @@ class Outputs(NamedTuple):
 
 
 class Operator(beam.PTransform):
-    """Gives the core's `Output`s and the state's pieces: the form that the jobs' sinks take."""
+    """Gives the core's `Output`s and the state's blobs: the form that the jobs' sinks take."""
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class Operator(beam.PTransform):
         _, start = self._start
         latest = tuple(start.latest_losses)
         return replace(
-            plan, start_cut=start.cut, start_sealed=start.sealed, start_latest_losses=latest
+            plan, start_cut=start.cut, start_late_until=start.late_until, start_latest_losses=latest
         )
 
 

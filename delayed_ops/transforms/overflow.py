@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 
 import pyarrow as pa
 
-from delayed_ops.state import pieces
+from delayed_ops.state import codec
 
 # A map lasts while some table looks into it.
 _MAPS: WeakValueDictionary[str, mmap.mmap] = WeakValueDictionary()
@@ -26,23 +26,23 @@ class Overflow:
         self._path = os.path.join(folder, f"{uuid.uuid4().hex}.rows")
         self._lock = threading.Lock()
 
-    def stub_for(self, piece: bytes) -> bytes:
+    def stub_for(self, blob: bytes) -> bytes:
         with self._lock, open(self._path, "ab") as file:
-            place = self._path, file.tell(), len(piece)
-            file.write(piece)
-        return pieces.pack(**pieces.header_of(piece), overflow=place)
+            place = self._path, file.tell(), len(blob)
+            file.write(blob)
+        return codec.pack(**codec.header_of(blob), overflow=place)
 
 
-def table_of(piece: bytes) -> pa.Table:
-    """The rows of a piece, or of a stub."""
-    if not (place := pieces.header_of(piece).get("overflow")):
-        return pieces.table_of(piece)
+def table_of(blob: bytes) -> pa.Table:
+    """The rows of a blob, or of a stub."""
+    if not (place := codec.header_of(blob).get("overflow")):
+        return codec.table_of(blob)
     path, start, length = place
     if (mapped := _MAPS.get(path)) is None:
         with open(path, "rb") as file:
             mapped = _MAPS[path] = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     release()
-    return pieces.table_of(memoryview(mapped)[start : start + length])
+    return codec.table_of(memoryview(mapped)[start : start + length])
 
 
 def release() -> None:

@@ -29,7 +29,7 @@ class Plan:
     overflow_folder: str | None = None  # for a bounded run in one process
     # Of the starting state.
     start_cut: int = BEFORE_ALL
-    start_sealed: int = BEFORE_ALL
+    start_late_until: int = BEFORE_ALL
     start_latest_losses: tuple[int, ...] = ()
     # Keeps apart the cached shards of two operators in one process.
     identity: str = field(default_factory=lambda: uuid.uuid4().hex)

@@ -8,12 +8,12 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 
-from delayed_ops.core.output import Output
 from delayed_ops.errors import SettingsError
 from delayed_ops.io.files import read_file, write_file
+from delayed_ops.state import codec
 from delayed_ops.state import folder as state_folder
-from delayed_ops.state import pieces
 from delayed_ops.state.folder import MANIFEST, Manifest
+from delayed_ops.tables.output import Output
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.intake import OUTPUTS, TO_GROUPS, TO_TRACKER
 from delayed_ops.transforms.lean import LeanDoFn
@@ -30,7 +30,7 @@ def open_state(folder: str) -> tuple[str, Manifest]:
 
 def read_state_part(part: tuple[str, int], folder: str, key_groups: int) -> Iterator[Any]:
     """Share a part's rows out among this job's key groups. The tags are the intake's."""
-    snapshot = pieces.to_snapshot(state_folder.read_part(partial(read_file, folder), *part))
+    snapshot = codec.to_snapshot(state_folder.read_part(partial(read_file, folder), *part))
     for name, tables in snapshot.tables.items():
         for table in tables:
             for message in messages.by_key_group(key_groups, name, table):
@@ -67,12 +67,12 @@ class _WriteParts(LeanDoFn):
         self._folder = folder
 
     def start_bundle(self) -> None:
-        self._pieces: list[bytes] = []
+        self._blobs: list[bytes] = []
         self._notes: list[dict[str, Any]] = []
 
-    def process(self, piece: bytes) -> None:
-        self._pieces.append(piece)
-        if sum(map(len, self._pieces)) >= state_folder.PART_BYTES:
+    def process(self, blob: bytes) -> None:
+        self._blobs.append(blob)
+        if sum(map(len, self._blobs)) >= state_folder.PART_BYTES:
             self._write()
 
     def finish_bundle(self) -> Iterator[Any]:
@@ -80,8 +80,8 @@ class _WriteParts(LeanDoFn):
         yield from map(note, self._notes)
 
     def _write(self) -> None:
-        self._notes += state_folder.write_parts(partial(write_file, self._folder), self._pieces)
-        self._pieces = []
+        self._notes += state_folder.write_parts(partial(write_file, self._folder), self._blobs)
+        self._blobs = []
 
 
 def _write_manifest(folder: str, notes: list[dict[str, Any]]) -> None:

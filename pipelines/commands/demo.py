@@ -4,10 +4,10 @@ import argparse
 import shlex
 from pathlib import Path
 
+from delayed_ops.pipelines.cli import main
+
 from delayed_ops.display import printable
 from delayed_ops.errors import SettingsError
-
-from ..cli import main
 
 _CLICK_RATES = (0.03, 0.04, 0.05, 0.06, 0.08)
 _DECISIONS = 30_000  # one a second
@@ -22,9 +22,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from .. import runners  # noqa: F401, I001  (first, as it quietens Beam's import)
-    from ..output_folder import SUMMARY, OutputFolder
-    from ..progress import announcing_compilation
+    from delayed_ops.pipelines.runners import running  # noqa: F401, I001  (first, as it quietens Beam's import)
+    from delayed_ops.pipelines.replay.output_folder import SUMMARY, OutputFolder
+    from delayed_ops.pipelines.replay.progress import announcing_compilation
     from delayed_ops.simulation import custom, delays, write_logs
 
     if "://" in args.output:

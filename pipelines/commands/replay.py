@@ -3,12 +3,12 @@
 import argparse
 import sys
 
+from delayed_ops.pipelines.options.inputs import add_input_options, layout_from
+from delayed_ops.pipelines.options.settings import add_settings, given_settings, moment
+from delayed_ops.pipelines.replay.printout import printout
+
 from delayed_ops.display import printable
 from delayed_ops.errors import SettingsError
-
-from ..closing_words import closing_words
-from ..input_options import add_input_options, layout_from
-from ..settings import add_settings, given_settings, moment
 
 UNTRUSTED = 3
 
@@ -55,14 +55,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if not (args.losses or args.resume):
         raise SettingsError("--losses is required")
-    from ..runners import pipeline_options  # first, as it quietens Beam's import
+    from delayed_ops.pipelines.runners.running import (
+        pipeline_options,  # first, as it quietens Beam's import
+    )
 
     options = pipeline_options(args.beam_options)
 
-    from delayed_ops.compiled import load_compiler
+    from delayed_ops.pipelines.replay.job import Replay
+    from delayed_ops.pipelines.replay.summary import Tolerance
 
-    from ..replay import Replay
-    from ..summary import Tolerance
+    from delayed_ops.compiled import load_compiler
 
     load_compiler()
     summary, ledger = Replay(
@@ -76,7 +78,7 @@ def run(args: argparse.Namespace) -> int:
         overwrite=args.overwrite,
         tolerance=Tolerance(args.max_invalid, args.max_unmatched),
     ).run(options)
-    print(closing_words(summary, ledger.busiest, args.output), flush=True)
+    print(printout(summary, ledger.busiest, args.output), flush=True)
     if summary["problems"]:
         causes = printable("; and ".join(summary["problems"]))
         print(f"\ndelayed-ops: the policy is not to be trusted: {causes}", file=sys.stderr)

@@ -2,9 +2,9 @@
 
 import argparse
 
-from delayed_ops.display import printable
+from delayed_ops.pipelines.commands.evaluate import add_run_arguments
 
-from .evaluate import add_run_arguments
+from delayed_ops.display import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

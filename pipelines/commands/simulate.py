@@ -6,9 +6,9 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from delayed_ops.errors import SettingsError
+from delayed_ops.pipelines.options.settings import names, param, without_repeats
 
-from ..settings import names, param, without_repeats
+from delayed_ops.errors import SettingsError
 
 if TYPE_CHECKING:
     from delayed_ops.simulation import Comparison

@@ -2,10 +2,16 @@
 
 import argparse
 
-from delayed_ops.errors import SettingsError
+from delayed_ops.pipelines.options.inputs import add_input_options, layout_from
+from delayed_ops.pipelines.options.settings import (
+    add_settings,
+    assignment,
+    duration,
+    given_settings,
+    without_repeats,
+)
 
-from ..input_options import add_input_options, layout_from
-from ..settings import add_settings, assignment, duration, given_settings, without_repeats
+from delayed_ops.errors import SettingsError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -69,13 +75,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if args.file_shards < 1:
         raise SettingsError("--file-shards is 1 or more")
-    from .. import runners  # first, as it quietens Beam's import
+    from delayed_ops.pipelines.runners import running  # first, as it quietens Beam's import
 
-    options = runners.pipeline_options(args.beam_options, streaming=True)
+    options = running.pipeline_options(args.beam_options, streaming=True)
 
-    from ..stream.formats import message_format
-    from ..stream.job import Stream
-    from ..stream.topics import Connectors, open_topic
+    from delayed_ops.pipelines.stream.formats import message_format
+    from delayed_ops.pipelines.stream.job import Stream
+    from delayed_ops.pipelines.stream.topics import Connectors, open_topic
 
     kafka_config = without_repeats("--kafka-config", args.kafka_config or [])
     connectors = Connectors(args.expansion_service, kafka_config, args.timestamp_attribute)
@@ -99,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
         file_shards=args.file_shards,
     ).build(options)
     if args.detach:
-        runners.submit(pipeline)
+        running.submit(pipeline)
     else:
-        runners.run_to_end(pipeline)
+        running.run_to_end(pipeline)
     return 0

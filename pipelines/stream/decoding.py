@@ -9,15 +9,14 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, Timestamp
+from delayed_ops.pipelines.stream.formats import MessageFormat
 
-from delayed_ops.batch import PROBLEM, Batch, BatchSource
 from delayed_ops.columns import Layout, from_rows
 from delayed_ops.config import Config
 from delayed_ops.records import Kind
+from delayed_ops.tables.batch import PROBLEM, Batch, BatchSource
 from delayed_ops.transforms.lean import LeanDoFn
 from delayed_ops.transforms.metrics import NAMESPACE
-
-from .formats import MessageFormat
 
 Message = tuple[str, bytes]  # where it is in its topic, and what it holds
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 8 << 20

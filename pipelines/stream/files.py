@@ -22,9 +22,9 @@ from apache_beam.transforms.userstate import (
     on_timer,
 )
 
-from delayed_ops.core.output import Output
 from delayed_ops.io.writers import open_writer
-from delayed_ops.state import pieces
+from delayed_ops.state import codec
+from delayed_ops.tables.output import Output
 from delayed_ops.transforms.lean import LeanDoFn
 from delayed_ops.transforms.plan import END_OF_INPUT
 
@@ -54,7 +54,7 @@ class WriteFiles(beam.PTransform):
 def _by_table(output: Output, shards: int) -> Iterator[tuple[str, bytes]]:
     for name, table in output.tables:
         if len(table):
-            yield f"{name} {random.randrange(shards)}", pieces.pack(name, table)
+            yield f"{name} {random.randrange(shards)}", codec.pack(name, table)
 
 
 class _Write(LeanDoFn):
@@ -101,7 +101,7 @@ class _Write(LeanDoFn):
     def _write(self, waiting: Any, size: Any) -> None:
         if not (held := list(waiting.read())):
             return
-        record, tables = pieces.header_of(held[0])["kind"], list(map(pieces.table_of, held))
+        record, tables = codec.header_of(held[0])["kind"], list(map(codec.table_of, held))
         name = f"{unique_name('part')}.{self._format}"
         draft, path = (FileSystems.join(self._folder, record, n) for n in (f".{name}", name))
         writer = open_writer(draft, self._format, tables[0].schema, record)

@@ -7,6 +7,14 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
+from delayed_ops.pipelines.options.job_config import job_config
+from delayed_ops.pipelines.replay.output_folder import absolute
+from delayed_ops.pipelines.runners import running
+from delayed_ops.pipelines.stream.decoding import Decode
+from delayed_ops.pipelines.stream.files import WriteFiles, unique_name
+from delayed_ops.pipelines.stream.formats import MessageFormat
+from delayed_ops.pipelines.stream.policies import EncodePolicies
+from delayed_ops.pipelines.stream.topics import Keyed, Topic
 
 from delayed_ops.columns import Layout
 from delayed_ops.errors import SettingsError
@@ -14,15 +22,6 @@ from delayed_ops.records import Kind
 from delayed_ops.transforms import WriteState
 from delayed_ops.transforms.operator import Operator
 from delayed_ops.transforms.state_files import open_state
-
-from .. import runners
-from ..job_config import job_config
-from ..output_folder import absolute
-from .decoding import Decode
-from .files import WriteFiles, unique_name
-from .formats import MessageFormat
-from .policies import EncodePolicies
-from .topics import Keyed, Topic
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Stream:
         output = absolute(self.output)
         operator = Operator(config, layout=self.layout, start_from=folder)
 
-        pipeline = runners.new_pipeline(options)
+        pipeline = running.new_pipeline(options)
         inputs = {
             kind: pipeline
             | f"Read{kind.title()}" >> topic.read()

@@ -7,13 +7,12 @@ from datetime import datetime
 from typing import Any
 
 import fastavro
+from delayed_ops.pipelines.stream.topics import Keyed
 
-from delayed_ops.core.arrays import as_rows
-from delayed_ops.core.output import Output
 from delayed_ops.records import avro_schema
+from delayed_ops.tables.arrays import as_rows
+from delayed_ops.tables.output import Output
 from delayed_ops.transforms.lean import LeanDoFn
-
-from .topics import Keyed
 
 
 class EncodePolicies(LeanDoFn):

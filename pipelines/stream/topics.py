@@ -15,11 +15,10 @@ from apache_beam.io.gcp.pubsub import (
 )
 from apache_beam.io.kafka import ReadFromKafka, WriteToKafka
 from apache_beam.options.pipeline_options import PipelineOptions
+from delayed_ops.pipelines.runners import running
+from delayed_ops.pipelines.stream.decoding import Message
 
 from delayed_ops.errors import SettingsError
-
-from .. import runners
-from .decoding import Message
 
 Keyed = tuple[bytes, bytes]  # a learner's id, and a message
 _PUBSUB_ADDRESS = f"pubsub://(projects/{PROJECT_ID_REGEXP}/(topics|subscriptions)/[^/]+)"
@@ -44,16 +43,16 @@ class Topic(ABC):
 
 def open_topic(address: str, connectors: Connectors, options: PipelineOptions) -> Topic:
     if kafka := re.fullmatch(r"kafka://([^/]+)/([\w.-]+)", address):
-        if not connectors.expansion_service or runners.is_local(options):
+        if not connectors.expansion_service or running.is_local(options):
             raise SettingsError(
                 "Beam's Kafka connector is in Java: it needs --expansion-service, and a --runner "
                 "that runs Java, such as Flink's or Dataflow's"
             )
         return _Kafka(kafka[1], kafka[2], connectors)
     if pubsub := re.fullmatch(_PUBSUB_ADDRESS, address):
-        if runners.is_dataflow(options):
+        if running.is_dataflow(options):
             return _PubSub(pubsub[1], pubsub[2], connectors.timestamp_attribute)
-        if not runners.is_local(options):
+        if not running.is_local(options):
             raise SettingsError("Beam reads Pub/Sub only on Dataflow and on the local runner")
         # There the watermark is the wall clock anyway, and a bad attribute would fail the job.
         return _PubSub(pubsub[1], pubsub[2], None)
@@ -115,7 +114,7 @@ class _PubSub(Topic):
     def _require(self, collection: str) -> None:
         if self.collection != collection:
             raise SettingsError(f"{self.path} must be one of the project's {collection}")
-        runners.require_google_clients("Pub/Sub")
+        running.require_google_clients("Pub/Sub")
 
 
 def _from_pubsub(message: PubsubMessage, subscription: str) -> Message:

@@ -8,10 +8,10 @@ import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from delayed_ops.batch import PROBLEM
 from delayed_ops.columns import Layout
 from delayed_ops.config import Config
 from delayed_ops.io import inputs
+from delayed_ops.tables.batch import PROBLEM
 
 CONFIG = Config(window=60)
 START = datetime(2026, 1, 2, 10, tzinfo=UTC)

@@ -14,10 +14,10 @@ import pyarrow as pa
 import pytest
 from apache_beam.utils.timestamp import Timestamp
 
-from delayed_ops.batch import PROBLEM
 from delayed_ops.columns import Layout, arrays, cells, conform, from_rows
 from delayed_ops.config import Config
 from delayed_ops.errors import InputError, SettingsError
+from delayed_ops.tables.batch import PROBLEM
 from tests.io.logs import CONFIG, START
 
 SECONDS = 1_767_348_000  # START

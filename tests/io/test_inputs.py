@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from apache_beam.io.filesystem import FileMetadata
 from apache_beam.io.localfilesystem import LocalFileSystem
-from delayed_ops.pipelines.input_options import add_input_options, layout_from
+from delayed_ops.pipelines.options.inputs import add_input_options, layout_from
 
 from delayed_ops.columns import Layout
 from delayed_ops.errors import InputError

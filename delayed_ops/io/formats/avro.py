@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import pairwise, starmap
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Needs, Shape
 from delayed_ops.errors import InputError
@@ -21,6 +20,7 @@ from delayed_ops.io.formats.base import (
     open_seekable,
     open_stream,
 )
+from delayed_ops.tables.batch import Batch
 
 _BATCH_BYTES = 64 << 20
 

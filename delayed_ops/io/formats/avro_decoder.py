@@ -11,7 +11,6 @@ import fastavro
 import pyarrow as pa
 from fastavro.schema import SchemaParseException
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.conversion import REPETITIVE_COLUMNS, to_batch
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import ANY_KEY, Needs, Path, Shape, roots, select
@@ -20,6 +19,7 @@ from delayed_ops.columns.tables import columns_at
 from delayed_ops.errors import InputError
 from delayed_ops.io.formats import arrow_avro
 from delayed_ops.io.formats.avro_container import Block
+from delayed_ops.tables.batch import Batch
 
 WORTH_COMPILING = 30_000  # records; fewer are read before the compiled loops would have loaded
 _UNITS = {"millis": "ms", "micros": "us", "nanos": "ns"}

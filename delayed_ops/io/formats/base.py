@@ -11,11 +11,11 @@ from typing import BinaryIO, NamedTuple, Protocol
 
 import pyarrow as pa
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Needs, Shape
 from delayed_ops.errors import InputError
 from delayed_ops.io.files import InputFile, blaming
+from delayed_ops.tables.batch import Batch
 
 BATCH_ROWS = 200_000
 SPLIT_BYTES = 12 << 20

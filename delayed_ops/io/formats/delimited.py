@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Needs, Shape, refuse_repeats, roots, select, simplified
 from delayed_ops.errors import InputError
 from delayed_ops.io.files import InputFile
 from delayed_ops.io.formats import text
 from delayed_ops.io.formats.base import Part, part_by_part
+from delayed_ops.tables.batch import Batch
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100

@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.conversion import DEFAULT_LEARNER, NUMBER_COLUMNS
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Needs, Path, Shape, find, select
@@ -20,6 +19,7 @@ from delayed_ops.errors import InputError
 from delayed_ops.io.files import InputFile
 from delayed_ops.io.formats import text
 from delayed_ops.io.formats.base import Part, part_by_part
+from delayed_ops.tables.batch import Batch
 
 MAX_DEPTH = 100  # of a path to a column; Python's parser has its own limit for a line
 _SAMPLED_LINES = 20

@@ -7,7 +7,6 @@ from typing import BinaryIO
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.conversion import REPETITIVE_COLUMNS, to_batch
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Needs, Shape, roots
@@ -15,6 +14,7 @@ from delayed_ops.columns.tables import columns_at, select_from_schema, shape_of
 from delayed_ops.errors import InputError
 from delayed_ops.io.files import InputFile
 from delayed_ops.io.formats.base import BATCH_ROWS, Part, is_compressed, open_seekable, part_by_part
+from delayed_ops.tables.batch import Batch
 
 _MISCOUNTED = "it is damaged: it holds another number of rows than its footer says"
 

@@ -9,13 +9,13 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from delayed_ops.batch import Batch
 from delayed_ops.columns.conversion import Column, to_batch
 from delayed_ops.columns.layout import OUR_COLUMNS, Layout
 from delayed_ops.columns.names import Needs
 from delayed_ops.errors import InputError
 from delayed_ops.io.files import InputFile
 from delayed_ops.io.formats.base import open_stream
+from delayed_ops.tables.batch import Batch
 
 MAX_LINE_CHARACTERS = 16 << 20
 CHUNK_BYTES = 12 << 20

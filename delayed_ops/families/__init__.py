@@ -1,0 +1,1 @@
+"""One object for each family of learners, with all that differs between the families."""

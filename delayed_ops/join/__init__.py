@@ -1,0 +1,1 @@
+"""The join. Rows pass the `checks`, are `waiting` for their time, and meet in `join_loop`."""

@@ -1,0 +1,235 @@
+"""Rejecting the rows that are wrong in themselves, before any state sees them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from delayed_ops.config import Config
+from delayed_ops.limits import MAX_ID_BYTES
+from delayed_ops.records import TIMESTAMP, Kind, arrow_schema
+from delayed_ops.tables import events
+from delayed_ops.tables.arrays import Array, arrow, numbers, whole
+from delayed_ops.tables.batch import PROBLEM, Batch
+from delayed_ops.tables.interner import string_buffers
+from delayed_ops.tables.output import Output
+from delayed_ops.times import BEFORE_ALL, END_OF_VALID_TIME
+
+BAD_ROW_REASONS = ("invalid", "unknown_arm", "out_of_range")
+_REASONS = (*BAD_ROW_REASONS, "before_cut")
+_INPUT_TYPES = {
+    field.name: field.type for name in ("decisions", "losses") for field in arrow_schema(name)
+}
+_SHOWN_CHARACTERS = 80
+
+
+@dataclass(frozen=True)
+class _Fault:
+    rows: Array  # a flag for each row
+    column: str
+    complaint: str
+    reason: str = "invalid"
+
+
+def check(
+    batch: Batch, kind: Kind, config: Config, output: Output, start_cut: int = BEFORE_ALL
+) -> pa.Table:
+    """Return the sound rows as `events` describes them, and record the others in `output`.
+
+    `start_cut` is the cut of the state that a stream starts from.
+    """
+    output.tally.count(kind, "read", len(batch.table))
+    output.tally.count(kind, "filtered", batch.filtered)
+    output.tally.doubts |= batch.doubts
+    rows = _Rows(batch.table, kind, config)
+    faults = [fault for fault in rows.faults(start_cut) if fault.rows.any()]
+    if not faults:
+        return rows.as_events()
+    # Reversed, so that a row keeps the first of its faults.
+    fault_of_row = np.full(len(batch.table), -1)
+    for number, fault in reversed(list(enumerate(faults))):
+        fault_of_row[fault.rows] = number
+    for number, fault in enumerate(faults):
+        if len(wrong := np.flatnonzero(fault_of_row == number)):
+            _reject(batch, rows, fault, wrong, output)
+    return rows.as_events().filter(arrow(fault_of_row < 0))
+
+
+def _reject(batch: Batch, rows: "_Rows", fault: _Fault, wrong: Array, output: Output) -> None:
+    indices = arrow(wrong)
+    column = rows.column(fault.column).take(indices)
+    cells = (column.cast(pa.int64()) if column.type == TIMESTAMP else column).to_pylist()
+    details = [_describe(fault, cell) for cell in cells]
+    if batch.locate:
+        places = map(batch.locate, wrong.tolist())
+        details = [f"{place}: {detail}" for place, detail in zip(places, details, strict=True)]
+
+    def shortened(name: str) -> pa.Array:
+        texts = rows.column(name).take(indices).cast(pa.string())
+        return pc.utf8_slice_codeunits(texts, 0, MAX_ID_BYTES)
+
+    named = {
+        "learner_id": shortened("learner_id").dictionary_encode(),
+        "decision_id": shortened("decision_id"),
+        "event_time": arrow(rows.times[wrong], TIMESTAMP, rows.time_is_valid[wrong]),
+    }
+    codes = np.full(len(wrong), _REASONS.index(fault.reason))
+    output.reject(
+        rows.kind, pa.table(named), _REASONS, codes, pa.array(details).dictionary_encode()
+    )
+
+
+def _describe(fault: _Fault, cell: Any) -> str:
+    if fault.column == PROBLEM:
+        return cell
+    if cell is None or cell == "":
+        return f"{fault.column} is {'null' if cell is None else 'empty'}"
+    shown = str(np.datetime64(cell, "us")) if fault.column == "event_time" else repr(cell)
+    if len(shown) > _SHOWN_CHARACTERS:
+        shown = shown[:_SHOWN_CHARACTERS] + "…"
+    return f"{fault.column} {shown} {fault.complaint}"
+
+
+class _Rows:
+    """The columns of one batch, and which of them count for each row."""
+
+    def __init__(self, table: pa.Table, kind: Kind, config: Config) -> None:
+        self.kind, self._config, self._size = kind, config, len(table)
+        self._columns = dict(zip(table.column_names, map(whole, table.columns), strict=True))
+        for name in {"learner_id", "arm"} & self._columns.keys():
+            self._columns[name] = self._columns[name].dictionary_encode()
+        self.times = numbers(_filled(self.column("event_time").view(pa.int64()), BEFORE_ALL))
+        self.time_is_valid = (self.times >= 0) & (self.times < END_OF_VALID_TIME)
+
+        self._id_lengths = _lengths(self.column("decision_id"))
+        everywhere = np.ones(self._size, bool)
+        if kind == "decision" or config.convex:
+            self._anonymous = ~everywhere
+        else:
+            self._anonymous = everywhere if config.window is None else self._id_lengths == 0
+        names_its_arm = kind == "decision" and not config.convex
+        self._has_arm = everywhere if names_its_arm else self._anonymous
+
+        if kind == "loss":
+            values = self.column(config.outcome)
+            self._defaulted = self._anonymous & _nulls(values) & (config.missing_value is not None)
+            self._values = numbers(values) + 0.0  # also makes -0.0 the same as 0.0
+            self._values[self._defaulted] = config.missing_value
+
+    def column(self, name: str) -> pa.Array:
+        if name in self._columns:
+            return self._columns[name]
+        return pa.nulls(self._size, _INPUT_TYPES[name])
+
+    def faults(self, start_cut: int) -> Iterator[_Fault]:
+        """In the order in which their reasons count."""
+        config = self._config
+        if PROBLEM in self._columns:
+            yield _Fault(~_nulls(self._columns[PROBLEM]), PROBLEM, "")
+        yield _text_fault("learner_id", _lengths(self.column("learner_id")), True)
+        yield _text_fault("decision_id", self._id_lengths, ~self._anonymous)
+        yield _Fault(~self.time_is_valid, "event_time", "is not from 1970 to 2199")
+        if self._has_arm.any():
+            yield _text_fault("arm", _lengths(self.column("arm")), self._has_arm)
+            chances = self.column("probability")
+            fits = (numbers(chances) > 0) & (numbers(chances) <= 1) | _nulls(chances)
+            yield _Fault(self._has_arm & ~fits, "probability", "is not in (0, 1]")
+        if self.kind == "loss":
+            yield _Fault(~np.isfinite(self._values), config.outcome, "is not finite")
+            if "loss_id" in self._columns:
+                lengths = _lengths(self._columns["loss_id"])
+                yield _text_fault("loss_id", lengths, lengths > 0)
+        if config.convex:
+            yield from self._convex_faults()
+        if config.arms and self._has_arm.any():
+            arms = self.column("arm").dictionary_encode()
+            listed = numbers(pc.is_in(arms.dictionary, pa.array(config.arms)))
+            unknown = self._has_arm & ~_by_row(arms, listed)
+            yield _Fault(unknown, "arm", "is not one of the setting arms", "unknown_arm")
+        if self.kind == "loss":
+            low, high = config.bounds
+            outside = (self._values < low) | (self._values > high)
+            yield _Fault(
+                outside, config.outcome, f"is outside the range {low:g},{high:g}", "out_of_range"
+            )
+        if start_cut != BEFORE_ALL:
+            covered = self.times <= start_cut
+            yield _Fault(
+                covered, "event_time", "is not after the starting state's cut", "before_cut"
+            )
+
+    def _convex_faults(self) -> Iterator[_Fault]:
+        dimensions = self._config.dimensions
+        if self.kind == "loss":
+            probes = numbers(_filled(self.column("probe"), -1))
+            yield _Fault(
+                (probes < 0) | (probes > dimensions), "probe", f"is not in 0..{dimensions}"
+            )
+            return
+        deltas, points = self.column("delta"), self.column("point")
+        fits = (numbers(deltas) > 0) & np.isfinite(numbers(deltas)) | _nulls(deltas)
+        yield _Fault(~fits, "delta", "is not a finite number above 0")
+        wrong = numbers(_filled(points.value_lengths(), dimensions)) != dimensions
+        if not (finite := np.isfinite(numbers(points.flatten()))).all():
+            lengths = numbers(_filled(points.value_lengths(), 0))
+            wrong[np.repeat(np.arange(self._size), lengths)[~finite]] = True
+        yield _Fault(wrong, "point", f"is not {dimensions} finite numbers")
+
+    def as_events(self) -> pa.Table:
+        columns = {name: self.column(name) for name in ("learner_id", "decision_id", "event_time")}
+        if self._anonymous.any():
+            columns["decision_id"] = _only_where(columns["decision_id"], ~self._anonymous)
+        if self._has_arm.any():
+            columns["arm"] = _only_where(self.column("arm").dictionary_encode(), self._has_arm)
+            if "probability" in self._columns:
+                columns["probability"] = _only_where(self._columns["probability"], self._has_arm)
+        wanted = [name for name in self._columns if name not in _INPUT_TYPES and name != PROBLEM]
+        if self._config.convex:
+            wanted += ["probe"] if self.kind == "loss" else ["point", "delta"]
+        columns |= {name: self._columns[name] for name in wanted if name in self._columns}
+        if self.kind == "loss":
+            columns[events.VALUE] = arrow(self._values)
+            if self._defaulted.any():
+                columns[events.DEFAULTED] = arrow(self._defaulted)
+            if (
+                "loss_id" in self._columns
+                and (given := _lengths(self._columns["loss_id"]) > 0).any()
+            ):
+                columns["loss_id"] = _only_where(self._columns["loss_id"], given)
+                if self._config.window is None and self._id_lengths.any():
+                    columns[events.LOGGED_ID] = self._columns["decision_id"]  # to name duplicates
+        return pa.Table.from_arrays(list(columns.values()), names=list(columns))
+
+
+def _text_fault(name: str, lengths: Array, required: Array | bool) -> _Fault:
+    wrong = required & ((lengths == 0) | (lengths > MAX_ID_BYTES))
+    return _Fault(wrong, name, f"is longer than the limit of {MAX_ID_BYTES:,} bytes")
+
+
+def _filled(column: pa.Array, value: int) -> pa.Array:
+    return column.fill_null(value) if column.null_count else column
+
+
+def _nulls(column: pa.Array) -> Array:
+    return numbers(column.is_null()) if column.null_count else np.zeros(len(column), bool)
+
+
+def _lengths(texts: pa.Array) -> Array:
+    """In bytes, and 0 for null."""
+    if pa.types.is_dictionary(texts.type):
+        return _by_row(texts, _lengths(texts.dictionary))
+    lengths = np.diff(string_buffers(texts)[0])
+    return lengths * ~_nulls(texts) if texts.null_count else lengths
+
+
+def _by_row(column: pa.DictionaryArray, by_name: Array) -> Array:
+    """Spread a value for each name of the dictionary over the rows. Null gives zero."""
+    padded = np.append(by_name, by_name.dtype.type(0))
+    return padded.take(numbers(_filled(column.indices, len(by_name))))
+
+
+def _only_where(column: pa.Array, keep: Array) -> pa.Array:
+    return column if keep.all() else column.take(arrow(np.arange(len(column)), valid=keep))

@@ -1,0 +1,29 @@
+"""The cut: how far the losses that have been seen let time advance."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from delayed_ops.tables.arrays import Array
+from delayed_ops.times import BEFORE_ALL, DAY
+
+_LOSSES_CONSIDERED = 200
+_LONGEST_GAP = 30 * DAY
+
+
+def latest_times(known: Sequence[int], more: Sequence[int] | Array) -> list[int]:
+    """The times that decide the cut, in rising order. Parts may be merged in any order."""
+    times = np.concatenate([np.asarray(known, np.int64), np.asarray(more, np.int64)])
+    if len(times) > _LOSSES_CONSIDERED:
+        times = np.partition(times, -_LOSSES_CONSIDERED)[-_LOSSES_CONSIDERED:]
+    return np.sort(times).tolist()
+
+
+def cut_of(latest: Sequence[int]) -> int:
+    """The latest time that is not a stray: one far ahead of most of the others."""
+    if not latest:
+        return BEFORE_ALL
+    # The lower of two middle ones, so that one stray beside one true loss does not count.
+    later_half = np.asarray(latest[(len(latest) - 1) // 2 :])
+    gaps = np.flatnonzero(np.diff(later_half) > _LONGEST_GAP)
+    return int(later_half[gaps[0] if len(gaps) else -1])

@@ -1,0 +1,195 @@
+"""The join: checked rows in, updates and rejected rows out."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from delayed_ops import limits
+from delayed_ops.config import COMBINES, Config
+from delayed_ops.errors import LimitError
+from delayed_ops.join import join_loop as loop
+from delayed_ops.join.slots import Names, Updates
+from delayed_ops.join.store import Store
+from delayed_ops.records import Kind
+from delayed_ops.tables.arrays import Array, Growing, labelled
+from delayed_ops.tables.events import LOGGED_ID, instants
+from delayed_ops.tables.interner import ABSENT, Interner
+from delayed_ops.tables.output import Output
+from delayed_ops.times import BEFORE_ALL, NEVER, describe_duration
+
+# Finished rows are dropped once they outnumber the open ones this many times, plus the slack.
+_COMPACTION_RATIO = 3
+_COMPACTION_SLACK = 1 << 16
+
+
+class Join:
+    """Joins for any number of learners. `carries` says that slots keep columns of the input."""
+
+    def __init__(self, config: Config, carries: bool) -> None:
+        self._config, self._carries = config, carries
+        self.learner_ids, self.arm_names = Interner(), Interner()
+        self.arm_names.codes(pa.array(config.arms or (), pa.string()))
+        self.counters = Growing(loop.LEARNER)
+        self._store = Store(config, self.learner_ids, self.arm_names)
+        self._rejections = Growing(np.int64)
+        self._rules = np.zeros(1, loop.RULES)
+        self._rules[0] = (
+            config.window_micros,
+            config.missing_value or 0.0,
+            COMBINES.index(config.combine),
+            config.dimensions + 1,
+            config.release == "arrival",
+            config.missing_value is not None,
+        )
+
+    @property
+    def names(self) -> Names:
+        return Names(self.learner_ids.texts, self.arm_names.texts)
+
+    def open_rows(self, done_until: int) -> int:
+        return self._store.open_rows(done_until)
+
+    @property
+    def next_deadline(self) -> int:
+        """When a window next closes on an undecided decision or a held loss."""
+        store, at = self._store, self._store.cursors[0]
+        firsts = [
+            *store.decisions.values["time"][at["closing"] :][:1],
+            *store.losses.values["time"][at["expiring"] :][:1],
+        ]
+        return int(min(firsts)) + self._config.window_micros if firsts else NEVER
+
+    def run(
+        self, decisions: pa.Table | None, losses: pa.Table | None, until: int, output: Output
+    ) -> Updates:
+        """Take in the rows, none later than `until`, and do every instant up to it."""
+        store = self._store
+        seen = len(store)
+        if decisions is not None:
+            store.add_decisions(decisions)
+        if losses is not None:
+            store.add_losses(losses)
+        closing = max(0, store.decisions_closed_by(until) - int(store.cursors["closing"][0]))
+        results = self._room_for(len(store) - seen, closing)
+        loop.run(self._book(), self._rules, store.cursors, results, until)
+
+        at = store.cursors[0]
+        self._record_rejections(results.rejections[: at["rejections"]], output)
+        output.tally.count("loss", "applied", at["applied_losses"])
+        updates = self._as_updates(results, until)
+        self._stay_bounded(until)
+        return updates
+
+    def export(self, done_until: int) -> tuple[pa.Table, pa.Table]:
+        """The open decisions and losses, as `restore` takes them."""
+        return self._store.open_decisions(done_until), self._store.open_losses()
+
+    def restore(self, decisions: pa.Table | None, losses: pa.Table | None) -> None:
+        store = Store(self._config, self.learner_ids, self.arm_names)
+        store.take_room_from(self._store)
+        self._store = store
+        if decisions:
+            store.add_decisions(decisions)
+        if losses:
+            store.add_losses(losses)
+        loop.relink(self._book(), self._rules, store.cursors)
+        # Nothing is due, but this moves the cursors on to the next deadlines.
+        loop.run(self._book(), self._rules, store.cursors, self._room_for(0, 0), BEFORE_ALL)
+
+    def may_update(self, decisions: pa.Table | None, through: int) -> Array:
+        """The learners that could be updated by `through` although no further loss came.
+
+        `decisions` are those that wait until then.
+        """
+        config, store = self._config, self._store
+        closing = store.decisions.values[
+            store.cursors["closing"][0] : store.decisions_closed_by(through)
+        ]
+        has_missing = config.missing_value is not None
+        updates = (closing["status"] == loop.UNDECIDED) & (has_missing | (closing["losses"] > 0))
+        if decisions is None:
+            return closing["learner"][updates]
+        learners = self.learner_ids.codes(decisions["learner_id"], add=False)
+        keys = store.decision_ids.codes(decisions["decision_id"], learners, add=False)
+        has_held = keys != ABSENT
+        has_held[has_held] = self._book().keys["first_held"][keys[has_held]] != loop.NONE
+        closes = instants(decisions) + config.window_micros <= through
+        due = has_held & (closes | (config.release == "arrival")) | closes & has_missing
+        return np.concatenate([closing["learner"][updates], learners[due]])
+
+    def _book(self) -> loop.Book:
+        self.counters.grow_to(len(self.learner_ids))
+        return self._store.book(self.counters.values)
+
+    def _room_for(self, new_rows: int, closing: int) -> loop.Results:
+        updates = new_rows + closing
+        return loop.Results(
+            steps=np.empty(new_rows + updates, loop.STEP),
+            whole_numbers=np.empty((7, updates), np.int64),
+            codes=np.empty((5, updates), np.int32),
+            flags=np.empty((2, updates), bool),
+            probabilities=np.empty(updates),
+            values=np.empty((updates, self._config.dimensions + 1)),
+            rejections=self._rejections.room(len(self._store)),
+            due=np.empty(new_rows, np.int64),
+        )
+
+    def _stay_bounded(self, done_until: int) -> None:
+        open_rows = self.open_rows(done_until)
+        if open_rows > limits.MAX_PENDING_ROWS:
+            raise LimitError(
+                f"{open_rows:,} rows are open in one key group, past the limit of "
+                f"{limits.MAX_PENDING_ROWS:,}: shorten the window, or raise key_groups"
+            )
+        if len(self._store) - open_rows > _COMPACTION_RATIO * open_rows + _COMPACTION_SLACK:
+            self.restore(*self.export(done_until))
+
+    def _record_rejections(self, rejections: Array, output: Output) -> None:
+        if not len(rejections):
+            return
+        window = describe_duration(self._config.window_micros)
+        details = pa.array(
+            [
+                f"a decision with this id was still open, within the window of {window}",
+                f"its loss, or some probe's, did not come within the window of {window}",
+                "its decision already had a loss"
+                if self._config.combine == "first" and self._config.window is not None
+                else "it repeats another loss's loss_id or, having none, its time and value",
+                f"this learner has no decision with this id within the window of {window}",
+                f"its decision did not get all its probes within the window of {window}",
+            ]
+        )
+        rows, reasons = np.divmod(rejections, 1 << loop.REASON_BITS)
+        store, of_decision = self._store, reasons <= loop.NO_LOSS
+
+        def reject(kind: Kind, named: dict[str, Any], codes: Array) -> None:
+            output.reject(kind, pa.table(named), loop.REASONS, codes, labelled(codes, details))
+
+        if of_decision.any():
+            named = store.identify(store.decisions.values, rows[of_decision])
+            reject("decision", named, reasons[of_decision])
+        if not of_decision.all():
+            named = store.identify(store.losses.values, rows[~of_decision])
+            if self._config.window is None:
+                side = store.loss_side.take(rows[~of_decision])
+                named["decision_id"] = side.get(LOGGED_ID, named["decision_id"])
+            reject("loss", named, reasons[~of_decision])
+
+    def _as_updates(self, results: loop.Results, until: int) -> Updates:
+        store, at = self._store, self._store.cursors[0]
+        count = at["updates"]
+        results = results._replace(
+            steps=results.steps[: at["steps"]],
+            whole_numbers=results.whole_numbers[:, :count],
+            codes=results.codes[:, :count],
+            flags=results.flags[:, :count],
+            probabilities=results.probabilities[:count],
+            values=results.values[:count],
+        )
+        decision_rows, loss_rows = results.codes[loop.DECISION_ROW], results.codes[loop.LOSS_ROW]
+        of_decisions = store.decision_side.take(decision_rows)
+        of_losses = store.loss_side.take(loss_rows) if self._carries else {}
+        return Updates(
+            results, until, self.names, store.decision_ids.texts, of_decisions, of_losses
+        )

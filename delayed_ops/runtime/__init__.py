@@ -1,0 +1,1 @@
+"""Taking a set of learners through time, without Beam."""

@@ -1,0 +1,187 @@
+"""The join and the learners in one process, without Beam."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pyarrow as pa
+
+from delayed_ops.columns import Layout, conform, from_rows
+from delayed_ops.config import Config
+from delayed_ops.errors import SettingsError, StateError
+from delayed_ops.join.checks import check
+from delayed_ops.join.cut import cut_of, latest_times
+from delayed_ops.records import Kind, RecordName, arrow_schema
+from delayed_ops.runtime.shard import Shard
+from delayed_ops.serving.policy import Policy
+from delayed_ops.state import codec
+from delayed_ops.state import folder as state_folder
+from delayed_ops.state.folder import MANIFEST, Manifest
+from delayed_ops.tables.arrays import decoded, numbers
+from delayed_ops.tables.output import TABLES, Output
+from delayed_ops.tables.tally import Tally
+from delayed_ops.times import BEFORE_ALL, to_datetime, to_micros
+
+Rows: TypeAlias = pa.Table | pa.RecordBatch | Sequence[Any] | None
+
+
+@dataclass(frozen=True)
+class Step:
+    """What one `Engine.advance` gave, with the columns of `schemas/`."""
+
+    slots: pa.Table
+    policies: pa.Table
+    rejected: pa.Table
+    # The learners whose algorithm would not publish a policy, each with the cause.
+    withheld: dict[str, str]
+
+
+class Engine:
+    """Any number of learners, fed as their rows come. One thread at a time may use it.
+
+    >>> from datetime import datetime
+    >>> noon = datetime(2026, 1, 1, 12)
+    >>> engine = Engine(Config(window=3600, arms=["a", "b"]))
+    >>> decision = {"decision_id": "d1", "event_time": noon, "arm": "a", "probability": 0.5}
+    >>> loss = {"decision_id": "d1", "event_time": noon, "loss": 0.25}
+    >>> engine.advance([decision], [loss], until=noon).slots["loss"].to_pylist()
+    [0.25]
+    """
+
+    def __init__(self, config: Config, *, layout: Layout | None = None) -> None:
+        self.config = config
+        self._layout = layout or Layout()
+        self._shard: Shard | None = Shard(config)
+        self._latest_losses: list[int] = []
+        self._inputs: dict[str, Any] = {}
+
+    @property
+    def cut(self) -> datetime | None:
+        """Every instant up to and including this one is done."""
+        done_until = self._whole_shard().done_until
+        return None if done_until == BEFORE_ALL else to_datetime(done_until)
+
+    def advance(
+        self, decisions: Rows = None, losses: Rows = None, until: datetime | None = None
+    ) -> Step:
+        """Take the rows, and do every instant up to `until`, by default the latest loss's.
+
+        Rows after `until` wait for a later call. Rows at or before an earlier call's are late.
+        """
+        if not (until is None or isinstance(until, datetime)):
+            raise SettingsError(f"until is a datetime, not {until!r}")
+        shard, intake = self._whole_shard(), Output()
+        given: dict[Kind, Rows] = {"decision": decisions, "loss": losses}
+        checked = {
+            kind: self._check(rows, kind, intake)
+            for kind, rows in given.items()
+            if rows is not None and len(rows)
+        }
+        self._shard = None  # until it is known to be whole again
+        for kind, events in checked.items():
+            shard.add(kind, events, intake.tally)
+        if "loss" in checked:
+            times = numbers(checked["loss"]["event_time"])
+            self._latest_losses = latest_times(self._latest_losses, times)
+        cut = cut_of(self._latest_losses) if until is None else to_micros(until)
+        outputs = [intake, *shard.advance(cut)]
+        self._shard = shard
+        withheld = set().union(*(output.tally.withheld for output in outputs))
+        slots, policies, rejected = (_gather(name, outputs) for name in TABLES)
+        refusal = self.config.algorithm.refusal
+        return Step(slots, policies, rejected, dict.fromkeys(withheld, refusal))
+
+    def policies(self) -> pa.Table:
+        """Every learner's policy at the cut, as rows with `final` set."""
+        return _gather("policies", [self._whole_shard().final_policies()])
+
+    def first_policy(self, learner_id: str = "default") -> Policy:
+        """What to serve for a learner that has published nothing yet."""
+        shard = Shard(self.config)
+        shard.introduce(pa.array([str(learner_id)]))
+        return Policy.from_record(_gather("policies", [shard.final_policies()]).to_pylist()[0])
+
+    def pending(self) -> dict[str, int]:
+        """How many `decisions` and `losses` are undecided. It reads the whole state."""
+        tally = Tally()
+        self._whole_shard().snapshot().count_undecided(tally, "pending")
+        return {
+            "decisions": tally.rows("decision", "pending"),
+            "losses": tally.rows("loss", "pending"),
+        }
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write the state as a replay's `state/`. One that is there stays whole until replaced."""
+        path = Path(folder)
+        path.mkdir(parents=True, exist_ok=True)
+        replaced = (
+            Manifest.load(_reader(path), str(path)).parts if (path / MANIFEST).exists() else {}
+        )
+        run = state_folder.run_blob(self.config, None, self._latest_losses, snapshots=1)
+        contents = [run, *codec.from_snapshot(self._whole_shard().snapshot())]
+        notes = state_folder.write_parts(
+            lambda name, data: (path / name).write_bytes(data), contents
+        )
+        manifest = Manifest.from_notes(notes, self._inputs)
+        assert manifest is not None
+        draft = path / f".{MANIFEST}"
+        draft.write_bytes(manifest.encode())
+        draft.replace(path / MANIFEST)
+        for name in replaced:
+            (path / name).unlink(missing_ok=True)
+
+    @classmethod
+    def load(
+        cls,
+        folder: str | os.PathLike[str],
+        config: Config | None = None,
+        *,
+        layout: Layout | None = None,
+    ) -> "Engine":
+        """Go on from a saved state, or from a replay's output folder.
+
+        `config` must fit the state. Only a learner that is not built in needs it.
+        """
+        path = Path(folder)
+        if not (path / MANIFEST).exists() and (path / "state").is_dir():
+            path = path / "state"
+        manifest = Manifest.load(_reader(path), str(path))
+        config = config or manifest.config()
+        manifest.check_fits(config)
+        parts = (state_folder.read_part(_reader(path), *part) for part in manifest.parts.items())
+        engine = cls(config, layout=layout)
+        engine._shard = Shard(config, codec.to_snapshot(p for part in parts for p in part))
+        engine._latest_losses, engine._inputs = manifest.latest_losses, manifest.inputs
+        return engine
+
+    def _check(self, rows: Any, kind: Kind, output: Output) -> pa.Table:
+        if kind == "decision":
+            self.config.require_window()
+        if isinstance(rows, pa.Table | pa.RecordBatch):
+            batch = conform(rows, kind, self.config, self._layout)
+        else:
+            batch = from_rows(list(rows), kind, self.config, self._layout)
+        return check(batch, kind, self.config, output)
+
+    def _whole_shard(self) -> Shard:
+        if self._shard is None:
+            raise StateError("an earlier advance failed half-way: load a saved state to go on")
+        return self._shard
+
+
+def _reader(folder: Path) -> state_folder.Read:
+    return lambda name: (folder / name).read_bytes()
+
+
+def _gather(name: RecordName, outputs: list[Output]) -> pa.Table:
+    tables = [decoded(table) for output in outputs for table in getattr(output, name)]
+    return pa.concat_tables(tables) if tables else _empty(name)
+
+
+@cache
+def _empty(name: RecordName) -> pa.Table:
+    return pa.Table.from_batches([], arrow_schema(name))

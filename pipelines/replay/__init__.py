@@ -1,0 +1,1 @@
+"""The replay job: logs in, an output folder out."""
