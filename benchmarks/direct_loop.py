@@ -21,7 +21,7 @@ def regrets(
     scenario: ArmScenario, learners: Sequence[str], seeds: Sequence[int], tick: int
 ) -> dict[str, Floats]:
     """Each learner's regret at the end, for each seed."""
-    world, slots = ArmWorld(scenario, seeds), np.arange(scenario.watermark)
+    world, slots = ArmWorld(scenario, seeds), np.arange(scenario.horizon)
     means = scenario.means_at(slots)
     least = means.min(axis=1)
     delays = np.array([drawn_delays(scenario, seed) for seed in seeds])
@@ -31,7 +31,7 @@ def regrets(
         unreported = delay > (np.inf if scenario.window is None else scenario.window)
         due = slots + (delay if scenario.window is None else float(scenario.window))
         order = due.argsort(kind="stable")
-        updates_before = due[order].searchsorted(np.arange(scenario.watermark + 1))
+        updates_before = due[order].searchsorted(np.arange(scenario.horizon + 1))
         luck = np.where(unreported, -1.0, world.luck[run])
         play = (means, least, world.roles[run], world.draws[run], luck, order, updates_before, tick)
         for name, algorithm in algorithms.items():

@@ -12,6 +12,7 @@ from typing import Any
 
 from delayed_ops import learners, limits
 from delayed_ops.errors import LimitError, SettingsError
+from delayed_ops.families import Family, family_of
 from delayed_ops.records import arrow_schema
 from delayed_ops.serving.shares import checked_min_share
 from delayed_ops.times import DAY, SECOND
@@ -53,7 +54,9 @@ class Config:
         self._set(params=dict(self.params or {}), min_share=checked_min_share(self.min_share))
         self._set(context=_columns("context", self.context), carry=_columns("carry", self.carry))
         self._set(learner=self.learner or ("contextual" if self.context else "adaptive-dexp3"))
-        reserved = {*arrow_schema("slots").names, "reward", "probe", "probe_values"}
+        reserved = {*arrow_schema("slots").names, "reward", "probe", "probe_values"} - {
+            "candidates"
+        }
         if taken := [name for name in self.carry if name in reserved or name.startswith("_")]:
             raise SettingsError(f"carry cannot name {', '.join(taken)}: slots use that name")
         self._set(
@@ -72,31 +75,20 @@ class Config:
         self._set(clip=bool(clips) or self.range != (0, 1))
         self._set(missing=self._checked_missing())
         self._set(release=self._checked_release())
-        if self.convex and self.window is None:
-            raise SettingsError("a convex learner needs decisions, and so a window")
-        if self.dimensions > limits.MAX_DIMENSIONS:
-            raise LimitError(
-                f"{self.dimensions:,} dimensions are past the limit of {limits.MAX_DIMENSIONS:,}"
-            )
+        self.family.check_settings(self)
 
     @cached_property
-    def algorithm(self) -> learners.ArmLearner | learners.ConvexLearner:
+    def algorithm(self) -> learners.Learner:
         return learners.create(self.learner, self.params)
 
-    @property
-    def convex(self) -> bool:
-        return isinstance(self.algorithm, learners.ConvexLearner)
-
-    @property
-    def dimensions(self) -> int:
-        """A convex learner's K, and 0 for an arm learner."""
-        algorithm = self.algorithm
-        return algorithm.dimensions if isinstance(algorithm, learners.ConvexLearner) else 0
+    @cached_property
+    def family(self) -> Family:
+        return family_of(self.algorithm)
 
     @property
     def bounds(self) -> tuple[float, float]:
-        """The lowest and highest value that a loss row may have."""
-        return (-math.inf, math.inf) if self.convex or self.range is None else self.range
+        """The lowest and highest value that a learner sees."""
+        return self.range if self.family.has_arms and self.range else (-math.inf, math.inf)
 
     @property
     def missing_value(self) -> float | None:
@@ -131,8 +123,8 @@ class Config:
             object.__setattr__(self, name, value)
 
     @property
-    def _arms_fed_rewards(self) -> bool:
-        return self.outcome == "reward" and not self.convex
+    def _fed_successes(self) -> bool:
+        return self.outcome == "reward" and self.family.silence_is_failure
 
     def _checked_key_groups(self) -> int:
         groups = self.key_groups
@@ -145,8 +137,6 @@ class Config:
     def _checked_arms(self) -> tuple[str, ...] | None:
         if self.arms is None:
             return None
-        if self.convex:
-            raise SettingsError("arms does not apply to a convex learner")
         if isinstance(self.arms, str | set | frozenset):
             raise SettingsError(f"arms is a list of names, not {self.arms!r}")
         arms = tuple(str(arm) for arm in self.arms)
@@ -158,12 +148,13 @@ class Config:
 
     def _checked_combine(self) -> str:
         if self.combine is None:
-            return "max" if self._arms_fed_rewards and self.release != "arrival" else "first"
+            clicks = self._fed_successes and self.family.has_arms
+            return "max" if clicks and self.release != "arrival" else "first"
         return _one_of("combine", self.combine, COMBINES)
 
     def _checked_range(self) -> tuple[float, float]:
         if self.range is None:
-            if self.combine == "sum" and not self.convex:
+            if self.combine == "sum" and self.family.has_arms:
                 raise SettingsError("combine=sum needs a range: the lowest and highest sum")
             return (0.0, 1.0)
         with suppress(TypeError, ValueError):
@@ -178,12 +169,12 @@ class Config:
         if missing is None:
             # Without decisions nothing times out, so a range that leaves out 0 is no mistake.
             usable = self.window is not None or low <= 0 <= high
-            missing = 0 if self._arms_fed_rewards and usable else "skip"
+            missing = 0 if self._fed_successes and usable else "skip"
         if missing == "skip":
             return "skip"
-        if self.convex:
-            raise SettingsError("a convex learner cannot assume a loss: missing must be 'skip'")
-        if not isinstance(missing, Real) or not low <= float(missing) <= high:
+        if not isinstance(missing, Real) or not (
+            low <= float(missing) <= high and math.isfinite(missing)
+        ):
             raise SettingsError(
                 f"missing is {missing!r}: give 'skip' or a number in the range {low:g},{high:g}"
             )

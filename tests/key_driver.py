@@ -41,7 +41,7 @@ class Cell(Bag):
 
 class KeyDriver:
     def __init__(self, config):
-        self.plan = Plan(config, Layout(), None, streaming=True, until=None)
+        self.plan = Plan(config, Layout(), False, streaming=True, until=None)
         self.states = self.cell, self.inbox, self.journal = Cell(), Bag(), Bag()
         self.timer_at = None
 

@@ -65,12 +65,13 @@ def random_config(rng, **fixed):
     if rng.random() < 0.25 and fixed.get("window", 0) is not None:
         domain = rng.choice([{"lower": [0, -1], "upper": [1, 1]}, {"center": [2], "radius": 0.5}])
         settings |= {"learner": "dbgd", "params": {"eta": 0.03, "delta": 0.1} | domain}
+        settings["missing"] = [None, 0.5][settings["publish_every"] == 7]
     else:
         settings |= {
             "learner": "dexp3",
             "params": DEXP3["params"] | {"propensity": rng.choice(["logged", "arrival"])},
             "arms": rng.choice([None, ARMS]),
-            "range": rng.choice([(0, 1), (-1, 2)]),
+            "range": rng.choice([(0, 1) if settings["combine"] == "sum" else None, (-1, 2)]),
             "missing": rng.choice(["skip", 0, 0.75]),
         }
     return Config(**settings | fixed)
@@ -98,14 +99,16 @@ def random_log(seed, size=60, **fixed):
     for _ in range(size):
         learner, time = rng.choice(learners), when(0, 60)
         name = f"{prefix}{rng.randrange(size)}{rng.choice(['', 'é', '-and-a-long-tail'])}"
-        own = {"delta": rng.choice([None, 0.05])} if config.convex else arm_and_chance()
+        own = (
+            {"delta": rng.choice([None, 0.05])} if not config.family.has_arms else arm_and_chance()
+        )
         decisions.append(decision(name, time, None, learner, probability=None) | own)
-        for probe in range(config.dimensions + 1):
+        for probe in range(config.family.probes):
             for _ in range(rng.choice([0, 1, 1, 1, 1, 2, 3])):
                 delay = when(-4, 12) if rng.random() < 0.7 else rng.choice([0, config.window or 0])
-                own = {"probe": probe} if config.convex else {}
+                own = {"probe": probe} if not config.family.has_arms else {}
                 losses.append(outcome(name, time + delay, learner, **own))
-        if not config.convex and rng.random() < 0.3:
+        if config.family.has_arms and rng.random() < 0.3:
             losses.append(outcome(None, when(0, 60), learner, **arm_and_chance()))
 
     for rows in (decisions, losses):

@@ -20,7 +20,12 @@ def default_cut(times):
     if not latest:
         return -1
     at = (len(latest) - 1) // 2
-    while at + 1 < len(latest) and latest[at + 1] - latest[at] <= 30 * DAY:
+    spacing = (latest[at] - latest[0]) / max(at, 1)
+
+    def is_long(gap):
+        return gap > 30 * DAY or (spacing > 0 and gap > DAY / 24 and gap > 100 * spacing)
+
+    while at + 1 < len(latest) and not is_long(latest[at + 1] - latest[at]):
         at += 1
     return latest[at]
 
@@ -131,7 +136,7 @@ class Model:
         if has_arm and self.config.arms and row["arm"] not in self.config.arms:
             return "unknown_arm"
         low, high = self.config.range
-        if is_loss and not self.convex and not low <= value <= high:
+        if is_loss and not (self.convex or self.config.clip) and not low <= value <= high:
             return "out_of_range"
         return None
 
@@ -267,6 +272,9 @@ class Learner:
             [r["value"] for r in losses if self.probe(r) == k] for k in range(self.model.probes)
         ]
         closing = decision["t"] + self.model.window == t
+        if closing and self.config.missing != "skip" and not all(values):
+            values = [v or [self.config.missing] for v in values]
+            decision["defaulted"] = True
         if all(values) and (closing or self.config.release == "arrival"):
             combine = {
                 "first": lambda v: v[0],
@@ -279,8 +287,6 @@ class Learner:
             self.update(t, decision, [combine(v) for v in values], losses)
         elif not closing:
             return
-        elif self.config.missing != "skip":
-            self.update(t, dict(decision, defaulted=True), [self.config.missing], [])
         else:
             self.model.reject(decision, "no_loss")
             for row in losses:

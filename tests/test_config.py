@@ -38,7 +38,6 @@ def test_defaults_follow_the_other_settings(given, combine, missing, release):
         ({"arms": ["a", "a"]}, "none twice"),
         ({"arms": range(10_001)}, "limit of 10,000"),
         ({"key_groups": 0}, "key_groups"),
-        ({"missing": 0} | BALL, "cannot assume"),
         ({"window": None} | BALL, "needs decisions"),
         (BALL | {"params": BALL["params"] | {"delta": 1}}, "delta must be below 1"),
         (BALL | {"params": BALL["params"] | {"center": [0] * 1001}}, "limit of 1,000"),

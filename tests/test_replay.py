@@ -277,8 +277,11 @@ def test_a_folder_with_the_users_own_state_is_left_alone(arguments, tmp_path):
 
 
 def flags_of(config):
+    written = {name: value for name, value in config.to_json().items() if value != []}
+    if not written.pop("clip"):
+        del written["range"]
     flags = []
-    for name, value in config.to_json().items():
+    for name, value in written.items():
         if name == "params":
             flags += [f"--param={key}={json.dumps(param)}" for key, param in value.items()]
         elif value is not None:
@@ -289,7 +292,7 @@ def flags_of(config):
 
 @pytest.fixture
 def overflowing(monkeypatch, tiny_thresholds):
-    monkeypatch.setattr("delayed_ops.pipelines.replay._INPUT_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("delayed_ops.pipelines.replay.job._INPUT_BYTES_IN_MEMORY", 0)
 
 
 @pytest.mark.parametrize("seed", range(690, 694))

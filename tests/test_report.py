@@ -84,7 +84,7 @@ def test_delays_reach_beyond_the_window(tmp_path, options):
         *[("quick", 2), ("edge", 60), ("early", 95)],  # within the window
         *[("slow", 250), ("reused", 1100)],  # beyond it, by 250 s and 100 s
         *[("twice", 10), ("twice", 500), ("slow", 400)],  # the last two are not first losses
-        *[("stranger", 50), ("pending", 5000)],
+        *[("stranger", 50), ("pending", 4000)],
     ]
     losses = [{"decision_id": name, "t": t, "reward": 1} for name, t in came]
     losses += [{"learner_id": "other", "decision_id": "none", "t": 70, "reward": 1}]

@@ -73,7 +73,7 @@ def to_batch(
         {} if "learner_id" in columns else {"learner_id": pa.repeat(_DEFAULT_LEARNER, length)}
     )
     for name, column in columns.items():
-        if name not in used:
+        if name not in used or name not in _TARGETS:
             converted[name] = _carried(column)
             continue
         array = _convert_at_once(name, column, layout)

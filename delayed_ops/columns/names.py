@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from delayed_ops.columns.layout import INPUT_NAMES, OUR_COLUMNS, Layout
 from delayed_ops.config import Config
 from delayed_ops.errors import InputError
+from delayed_ops.families import Columns
 from delayed_ops.records import Kind
 
 Path = tuple[str, ...]  # a column, and the steps into its records
@@ -21,12 +22,14 @@ class Needs(NamedTuple):
 
     kind: Kind
     outcome: str
-    convex: bool
+    own: Columns  # of the learner's family
     joined: bool
+    carry: tuple[str, ...]
 
     @classmethod
     def of(cls, kind: Kind, config: Config) -> "Needs":
-        return cls(kind, config.outcome, config.convex, config.window is not None)
+        own, joined = config.family.columns[kind], config.window is not None
+        return cls(kind, config.outcome, own, joined, tuple(config.carry))
 
     @property
     def other_outcome(self) -> str:
@@ -35,18 +38,14 @@ class Needs(NamedTuple):
     @property
     def required(self) -> tuple[str, ...]:
         if self.kind == "decision":
-            return ("decision_id", "event_time", *(() if self.convex else ("arm",)))
-        if self.convex:
-            return ("decision_id", "event_time", self.outcome, "probe")
-        return ("event_time", self.outcome, *(() if self.joined else ("arm",)))
+            return ("decision_id", "event_time", *self.own.required)
+        return ("event_time", self.outcome, *(self.own.required if self.joined else ("arm",)))
 
     @property
     def used(self) -> tuple[str, ...]:
-        shared = ("learner_id", "decision_id", "event_time")
-        if self.kind == "decision":
-            return (*shared, *(("point", "delta") if self.convex else ("arm", "probability")))
-        extra = ("probe",) if self.convex else ("arm", "probability")
-        return (*shared, self.outcome, "loss_id", *extra)
+        values = (self.outcome, "loss_id") if self.kind == "loss" else ()
+        names = ("learner_id", "decision_id", "event_time", *values, *self.own.names)
+        return tuple(dict.fromkeys(names))
 
     def wrong_outcome(self) -> InputError:
         other = self.other_outcome
@@ -72,7 +71,7 @@ def select(shape: Shape, needs: Needs, layout: Layout) -> dict[str, Path]:
     if missing:
         raise _missing_columns(missing, shape, needs, layout)
     paths = {name: found[name] for name in needs.used if name in found}
-    for name in layout.carry:
+    for name in (*layout.carry, *needs.carry):
         if name not in paths and (path := found.get(name) or find(shape, name)):
             paths[name] = path
     return paths

@@ -32,7 +32,7 @@ def from_rows(rows: Sequence[Any], kind: Kind, config: Config, layout: Layout = 
 
     columns = {"learner_id": [record.get("learner_id", DEFAULT_LEARNER) for record in records]}
     keys = set().union(*records)
-    for name in (*needs.used, *layout.carry):
+    for name in (*needs.used, *layout.carry, *needs.carry):
         if name not in columns and (name in keys or name in needs.required):
             columns[name] = [record.get(name) for record in records]
     if kind == "loss":

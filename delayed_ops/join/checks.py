@@ -1,7 +1,6 @@
 """Rejecting the rows that are wrong in themselves, before any state sees them."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -9,11 +8,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from delayed_ops.config import Config
+from delayed_ops.families.base import Fault
 from delayed_ops.limits import MAX_ID_BYTES
 from delayed_ops.records import TIMESTAMP, Kind, arrow_schema
 from delayed_ops.tables import events
-from delayed_ops.tables.arrays import Array, arrow, numbers, whole
-from delayed_ops.tables.batch import PROBLEM, Batch
+from delayed_ops.tables.arrays import Array, arrow, filled, nulls, numbers, whole
+from delayed_ops.tables.batch import PROBLEM, UNNAMED, Batch
 from delayed_ops.tables.interner import string_buffers
 from delayed_ops.tables.output import Output
 from delayed_ops.times import BEFORE_ALL, END_OF_VALID_TIME
@@ -26,14 +26,6 @@ _INPUT_TYPES = {
 _SHOWN_CHARACTERS = 80
 
 
-@dataclass(frozen=True)
-class _Fault:
-    rows: Array  # a flag for each row
-    column: str
-    complaint: str
-    reason: str = "invalid"
-
-
 def check(
     batch: Batch, kind: Kind, config: Config, output: Output, start_cut: int = BEFORE_ALL
 ) -> pa.Table:
@@ -44,7 +36,7 @@ def check(
     output.tally.count(kind, "read", len(batch.table))
     output.tally.count(kind, "filtered", batch.filtered)
     output.tally.doubts |= batch.doubts
-    rows = _Rows(batch.table, kind, config)
+    rows = _Rows(batch.table, kind, config, output)
     faults = [fault for fault in rows.faults(start_cut) if fault.rows.any()]
     if not faults:
         return rows.as_events()
@@ -58,7 +50,7 @@ def check(
     return rows.as_events().filter(arrow(fault_of_row < 0))
 
 
-def _reject(batch: Batch, rows: "_Rows", fault: _Fault, wrong: Array, output: Output) -> None:
+def _reject(batch: Batch, rows: "_Rows", fault: Fault, wrong: Array, output: Output) -> None:
     indices = arrow(wrong)
     column = rows.column(fault.column).take(indices)
     cells = (column.cast(pa.int64()) if column.type == TIMESTAMP else column).to_pylist()
@@ -82,7 +74,7 @@ def _reject(batch: Batch, rows: "_Rows", fault: _Fault, wrong: Array, output: Ou
     )
 
 
-def _describe(fault: _Fault, cell: Any) -> str:
+def _describe(fault: Fault, cell: Any) -> str:
     if fault.column == PROBLEM:
         return cell
     if cell is None or cell == "":
@@ -96,26 +88,27 @@ def _describe(fault: _Fault, cell: Any) -> str:
 class _Rows:
     """The columns of one batch, and which of them count for each row."""
 
-    def __init__(self, table: pa.Table, kind: Kind, config: Config) -> None:
+    def __init__(self, table: pa.Table, kind: Kind, config: Config, output: Output) -> None:
         self.kind, self._config, self._size = kind, config, len(table)
         self._columns = dict(zip(table.column_names, map(whole, table.columns), strict=True))
         for name in {"learner_id", "arm"} & self._columns.keys():
             self._columns[name] = self._columns[name].dictionary_encode()
-        self.times = numbers(_filled(self.column("event_time").view(pa.int64()), BEFORE_ALL))
+        self._own, self._own_faults = config.family.prepare(kind, self._columns, config, output)
+        self.times = numbers(filled(self.column("event_time").view(pa.int64()), BEFORE_ALL))
         self.time_is_valid = (self.times >= 0) & (self.times < END_OF_VALID_TIME)
 
         self._id_lengths = _lengths(self.column("decision_id"))
         everywhere = np.ones(self._size, bool)
-        if kind == "decision" or config.convex:
+        if kind == "decision" or not config.family.has_arms:
             self._anonymous = ~everywhere
         else:
             self._anonymous = everywhere if config.window is None else self._id_lengths == 0
-        names_its_arm = kind == "decision" and not config.convex
+        names_its_arm = kind == "decision" and config.family.has_arms
         self._has_arm = everywhere if names_its_arm else self._anonymous
 
         if kind == "loss":
             values = self.column(config.outcome)
-            self._defaulted = self._anonymous & _nulls(values) & (config.missing_value is not None)
+            self._defaulted = self._anonymous & nulls(values) & (config.missing_value is not None)
             self._values = numbers(values) + 0.0  # also makes -0.0 the same as 0.0
             self._values[self._defaulted] = config.missing_value
 
@@ -124,59 +117,44 @@ class _Rows:
             return self._columns[name]
         return pa.nulls(self._size, _INPUT_TYPES[name])
 
-    def faults(self, start_cut: int) -> Iterator[_Fault]:
+    def faults(self, start_cut: int) -> Iterator[Fault]:
         """In the order in which their reasons count."""
         config = self._config
         if PROBLEM in self._columns:
-            yield _Fault(~_nulls(self._columns[PROBLEM]), PROBLEM, "")
+            yield Fault(~nulls(self._columns[PROBLEM]), PROBLEM, "")
         yield _text_fault("learner_id", _lengths(self.column("learner_id")), True)
         yield _text_fault("decision_id", self._id_lengths, ~self._anonymous)
-        yield _Fault(~self.time_is_valid, "event_time", "is not from 1970 to 2199")
+        yield Fault(~self.time_is_valid, "event_time", "is not from 1970 to 2199")
         if self._has_arm.any():
             yield _text_fault("arm", _lengths(self.column("arm")), self._has_arm)
             chances = self.column("probability")
-            fits = (numbers(chances) > 0) & (numbers(chances) <= 1) | _nulls(chances)
-            yield _Fault(self._has_arm & ~fits, "probability", "is not in (0, 1]")
+            fits = (numbers(chances) > 0) & (numbers(chances) <= 1) | nulls(chances)
+            yield Fault(self._has_arm & ~fits, "probability", "is not in (0, 1]")
         if self.kind == "loss":
-            yield _Fault(~np.isfinite(self._values), config.outcome, "is not finite")
+            yield Fault(~np.isfinite(self._values), config.outcome, "is not finite")
             if "loss_id" in self._columns:
                 lengths = _lengths(self._columns["loss_id"])
                 yield _text_fault("loss_id", lengths, lengths > 0)
-        if config.convex:
-            yield from self._convex_faults()
+        yield from self._own_faults
         if config.arms and self._has_arm.any():
             arms = self.column("arm").dictionary_encode()
             listed = numbers(pc.is_in(arms.dictionary, pa.array(config.arms)))
             unknown = self._has_arm & ~_by_row(arms, listed)
-            yield _Fault(unknown, "arm", "is not one of the setting arms", "unknown_arm")
-        if self.kind == "loss":
+            yield Fault(unknown, "arm", "is not one of the setting arms", "unknown_arm")
+        if self.kind == "loss" and not config.clip:
             low, high = config.bounds
             outside = (self._values < low) | (self._values > high)
-            yield _Fault(
-                outside, config.outcome, f"is outside the range {low:g},{high:g}", "out_of_range"
+            yield Fault(
+                outside,
+                config.outcome,
+                f"is outside {low:g},{high:g}: give --range",
+                "out_of_range",
             )
         if start_cut != BEFORE_ALL:
             covered = self.times <= start_cut
-            yield _Fault(
+            yield Fault(
                 covered, "event_time", "is not after the starting state's cut", "before_cut"
             )
-
-    def _convex_faults(self) -> Iterator[_Fault]:
-        dimensions = self._config.dimensions
-        if self.kind == "loss":
-            probes = numbers(_filled(self.column("probe"), -1))
-            yield _Fault(
-                (probes < 0) | (probes > dimensions), "probe", f"is not in 0..{dimensions}"
-            )
-            return
-        deltas, points = self.column("delta"), self.column("point")
-        fits = (numbers(deltas) > 0) & np.isfinite(numbers(deltas)) | _nulls(deltas)
-        yield _Fault(~fits, "delta", "is not a finite number above 0")
-        wrong = numbers(_filled(points.value_lengths(), dimensions)) != dimensions
-        if not (finite := np.isfinite(numbers(points.flatten()))).all():
-            lengths = numbers(_filled(points.value_lengths(), 0))
-            wrong[np.repeat(np.arange(self._size), lengths)[~finite]] = True
-        yield _Fault(wrong, "point", f"is not {dimensions} finite numbers")
 
     def as_events(self) -> pa.Table:
         columns = {name: self.column(name) for name in ("learner_id", "decision_id", "event_time")}
@@ -186,10 +164,8 @@ class _Rows:
             columns["arm"] = _only_where(self.column("arm").dictionary_encode(), self._has_arm)
             if "probability" in self._columns:
                 columns["probability"] = _only_where(self._columns["probability"], self._has_arm)
-        wanted = [name for name in self._columns if name not in _INPUT_TYPES and name != PROBLEM]
-        if self._config.convex:
-            wanted += ["probe"] if self.kind == "loss" else ["point", "delta"]
-        columns |= {name: self._columns[name] for name in wanted if name in self._columns}
+        riders = (*self._config.carry, UNNAMED)
+        columns = {n: self._columns[n] for n in riders if n in self._columns} | self._own | columns
         if self.kind == "loss":
             columns[events.VALUE] = arrow(self._values)
             if self._defaulted.any():
@@ -204,17 +180,9 @@ class _Rows:
         return pa.Table.from_arrays(list(columns.values()), names=list(columns))
 
 
-def _text_fault(name: str, lengths: Array, required: Array | bool) -> _Fault:
+def _text_fault(name: str, lengths: Array, required: Array | bool) -> Fault:
     wrong = required & ((lengths == 0) | (lengths > MAX_ID_BYTES))
-    return _Fault(wrong, name, f"is longer than the limit of {MAX_ID_BYTES:,} bytes")
-
-
-def _filled(column: pa.Array, value: int) -> pa.Array:
-    return column.fill_null(value) if column.null_count else column
-
-
-def _nulls(column: pa.Array) -> Array:
-    return numbers(column.is_null()) if column.null_count else np.zeros(len(column), bool)
+    return Fault(wrong, name, f"is longer than the limit of {MAX_ID_BYTES:,} bytes")
 
 
 def _lengths(texts: pa.Array) -> Array:
@@ -222,13 +190,13 @@ def _lengths(texts: pa.Array) -> Array:
     if pa.types.is_dictionary(texts.type):
         return _by_row(texts, _lengths(texts.dictionary))
     lengths = np.diff(string_buffers(texts)[0])
-    return lengths * ~_nulls(texts) if texts.null_count else lengths
+    return lengths * ~nulls(texts) if texts.null_count else lengths
 
 
 def _by_row(column: pa.DictionaryArray, by_name: Array) -> Array:
     """Spread a value for each name of the dictionary over the rows. Null gives zero."""
     padded = np.append(by_name, by_name.dtype.type(0))
-    return padded.take(numbers(_filled(column.indices, len(by_name))))
+    return padded.take(numbers(filled(column.indices, len(by_name))))
 
 
 def _only_where(column: pa.Array, keep: Array) -> pa.Array:

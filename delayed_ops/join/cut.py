@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from delayed_ops.tables.arrays import Array
-from delayed_ops.times import BEFORE_ALL, DAY
+from delayed_ops.times import BEFORE_ALL, DAY, SECOND
 
 _LOSSES_CONSIDERED = 200
-_LONGEST_GAP = 30 * DAY
+# A gap is long past the first of these, or past the second and so many usual spacings.
+_ALWAYS_LONG, _NEVER_LONG, _SPACINGS = 30 * DAY, 3600 * SECOND, 100
 
 
 def latest_times(known: Sequence[int], more: Sequence[int] | Array) -> list[int]:
@@ -24,6 +25,9 @@ def cut_of(latest: Sequence[int]) -> int:
     if not latest:
         return BEFORE_ALL
     # The lower of two middle ones, so that one stray beside one true loss does not count.
-    later_half = np.asarray(latest[(len(latest) - 1) // 2 :])
-    gaps = np.flatnonzero(np.diff(later_half) > _LONGEST_GAP)
+    middle, longest = (len(latest) - 1) // 2, _ALWAYS_LONG
+    if spanned := latest[middle] - latest[0]:
+        longest = min(longest, max(_NEVER_LONG, _SPACINGS * spanned // middle))
+    later_half = np.asarray(latest[middle:])
+    gaps = np.flatnonzero(np.diff(later_half) > longest)
     return int(later_half[gaps[0] if len(gaps) else -1])

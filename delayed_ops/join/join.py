@@ -9,13 +9,14 @@ from delayed_ops import limits
 from delayed_ops.config import COMBINES, Config
 from delayed_ops.errors import LimitError
 from delayed_ops.join import join_loop as loop
-from delayed_ops.join.slots import Names, Updates
+from delayed_ops.join.slots import Updates
 from delayed_ops.join.store import Store
 from delayed_ops.records import Kind
 from delayed_ops.tables.arrays import Array, Growing, labelled
 from delayed_ops.tables.events import LOGGED_ID, instants
 from delayed_ops.tables.interner import ABSENT, Interner
 from delayed_ops.tables.output import Output
+from delayed_ops.tables.steps import PROGRESS, STEP, Names
 from delayed_ops.times import BEFORE_ALL, NEVER, describe_duration
 
 # Finished rows are dropped once they outnumber the open ones this many times, plus the slack.
@@ -24,10 +25,10 @@ _COMPACTION_SLACK = 1 << 16
 
 
 class Join:
-    """Joins for any number of learners. `carries` says that slots keep columns of the input."""
+    """Joins for any number of learners."""
 
-    def __init__(self, config: Config, carries: bool) -> None:
-        self._config, self._carries = config, carries
+    def __init__(self, config: Config) -> None:
+        self._config = config
         self.learner_ids, self.arm_names = Interner(), Interner()
         self.arm_names.codes(pa.array(config.arms or (), pa.string()))
         self.counters = Growing(loop.LEARNER)
@@ -38,10 +39,15 @@ class Join:
             config.window_micros,
             config.missing_value or 0.0,
             COMBINES.index(config.combine),
-            config.dimensions + 1,
+            config.family.probes,
             config.release == "arrival",
             config.missing_value is not None,
+            False,
         )
+
+    def watch_open(self) -> None:
+        """Tell of every loss that attaches, from the first row on."""
+        self._rules["watched"] = True
 
     @property
     def names(self) -> Names:
@@ -85,7 +91,8 @@ class Join:
         """The open decisions and losses, as `restore` takes them."""
         return self._store.open_decisions(done_until), self._store.open_losses()
 
-    def restore(self, decisions: pa.Table | None, losses: pa.Table | None) -> None:
+    def restore(self, decisions: pa.Table | None, losses: pa.Table | None) -> Updates:
+        """Give the steps that opened these rows, where they are watched."""
         store = Store(self._config, self.learner_ids, self.arm_names)
         store.take_room_from(self._store)
         self._store = store
@@ -93,9 +100,12 @@ class Join:
             store.add_decisions(decisions)
         if losses:
             store.add_losses(losses)
-        loop.relink(self._book(), self._rules, store.cursors)
+        results = self._room_for(len(store) if self._rules["watched"][0] else 0, 0)
+        loop.relink(self._book(), self._rules, store.cursors, results)
+        reopened = self._as_updates(results, BEFORE_ALL)
         # Nothing is due, but this moves the cursors on to the next deadlines.
         loop.run(self._book(), self._rules, store.cursors, self._room_for(0, 0), BEFORE_ALL)
+        return reopened
 
     def may_update(self, decisions: pa.Table | None, through: int) -> Array:
         """The learners that could be updated by `through` although no further loss came.
@@ -120,17 +130,20 @@ class Join:
 
     def _book(self) -> loop.Book:
         self.counters.grow_to(len(self.learner_ids))
-        return self._store.book(self.counters.values)
+        return self._store.book(self.counters.values, self._rules["watched"][0])
 
     def _room_for(self, new_rows: int, closing: int) -> loop.Results:
         updates = new_rows + closing
+        watched = self._rules["watched"][0]
+        steps = new_rows + updates + watched * self._store.cursors["open_losses"][0]
         return loop.Results(
-            steps=np.empty(new_rows + updates, loop.STEP),
+            steps=np.empty(steps, STEP),
+            progress=np.empty(watched * steps, PROGRESS),
             whole_numbers=np.empty((7, updates), np.int64),
             codes=np.empty((5, updates), np.int32),
             flags=np.empty((2, updates), bool),
             probabilities=np.empty(updates),
-            values=np.empty((updates, self._config.dimensions + 1)),
+            values=np.empty((updates, self._config.family.probes)),
             rejections=self._rejections.room(len(self._store)),
             due=np.empty(new_rows, np.int64),
         )
@@ -181,15 +194,12 @@ class Join:
         count = at["updates"]
         results = results._replace(
             steps=results.steps[: at["steps"]],
+            progress=results.progress[: at["steps"]],
             whole_numbers=results.whole_numbers[:, :count],
             codes=results.codes[:, :count],
             flags=results.flags[:, :count],
             probabilities=results.probabilities[:count],
             values=results.values[:count],
         )
-        decision_rows, loss_rows = results.codes[loop.DECISION_ROW], results.codes[loop.LOSS_ROW]
-        of_decisions = store.decision_side.take(decision_rows)
-        of_losses = store.loss_side.take(loss_rows) if self._carries else {}
-        return Updates(
-            results, until, self.names, store.decision_ids.texts, of_decisions, of_losses
-        )
+        sides = store.decision_side.frozen(), store.loss_side.frozen()
+        return Updates(results, until, self.names, store.decision_ids.texts, *sides)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from delayed_ops.compiled import compiled, compiled_in_place, inlined
+from delayed_ops.tables import steps
 from delayed_ops.tables.arrays import Array
 
 NONE = -1
@@ -55,10 +56,16 @@ LOSS = _record(
 )
 KEY = _record(decision="i4", first_held="i4", last_held="i4")
 LEARNER = _record(real_slots="i8", updates="i8")
-# What the learners are told, in order: a decision (`update` is NONE) or an update.
-STEP = _record(time="i8", probability="f8", learner="i4", arm="i4", update="i4")
+# The combined value of a decision's losses so far. Kept only where the learners watch it.
+RUNNING = _record(value="f8", losses="i8")
 RULES = _record(
-    window="i8", missing="f8", combine="i4", probes="i4", on_arrival="?", has_missing="?"
+    window="i8",
+    missing="f8",
+    combine="i4",
+    probes="i4",
+    on_arrival="?",
+    has_missing="?",
+    watched="?",
 )
 CURSORS = _record(
     decision="i8",
@@ -85,6 +92,7 @@ class Book(NamedTuple):
 
     decisions: Array
     losses: Array
+    running: Array  # beside each decision
     keys: Array
     learners: Array
     marks: Array  # for each fingerprint, the decision or the instant that last had it
@@ -94,6 +102,7 @@ class Results(NamedTuple):
     """Room for what a run gives."""
 
     steps: Array
+    progress: Array  # beside each step, in values and not yet in losses
     whole_numbers: Array
     codes: Array
     flags: Array
@@ -145,7 +154,7 @@ def run(book: Book, all_rules: Array, all_cursors: Array, results: Results, unti
                 _decide(book, rules, at, results, row, now)
 
         if any_anonymous:
-            _learn_from_anonymous(book, at, results, first_loss, now)
+            _learn_from_anonymous(book, rules, at, results, first_loss, now)
 
         while at.expiring < at.loss and losses[at.expiring].time + rules.window == now:
             loss = losses[at.expiring]
@@ -191,7 +200,7 @@ def _open(book: Book, rules: Any, at: Any, results: Results, row: int) -> None:
     decision.real_slot, decision.updates_before = learner.real_slots, learner.updates
     decision.status, decision.first_loss, decision.losses = UNDECIDED, NONE, 0
     key.decision = row
-    _add_step(at, results, decision, decision.time, NONE)
+    _tell_opened(book, rules, at, results, row)
     while key.first_held != NONE:
         held = key.first_held
         key.first_held = book.losses[held].next
@@ -234,14 +243,14 @@ def _attach(book: Book, rules: Any, at: Any, results: Results, decision_row: int
     if repeats:
         _reject(at, results, loss, row, DUPLICATE_LOSS)
         return
-    _link(book, rules, at, decision_row, row)
+    _link(book, rules, at, results, decision_row, row)
     if rules.on_arrival and decision.losses == rules.probes:
         results.due[at.due] = decision_row
         at.due += 1
 
 
 @inlined
-def _link(book: Book, rules: Any, at: Any, decision_row: int, row: int) -> None:
+def _link(book: Book, rules: Any, at: Any, results: Results, decision_row: int, row: int) -> None:
     decision, loss = book.decisions[decision_row], book.losses[row]
     if decision.first_loss == NONE:
         decision.first_loss = row
@@ -253,6 +262,32 @@ def _link(book: Book, rules: Any, at: Any, decision_row: int, row: int) -> None:
     at.open_losses += 1
     if loss.fingerprint != NONE:
         book.marks[loss.fingerprint] = decision_row
+    if rules.watched:
+        running, before = book.running[decision_row], _so_far(book, rules, decision_row)
+        running.losses += 1
+        if _replaces(rules, running.value, loss.value):
+            running.value = loss.value
+        elif rules.combine in (SUM, MEAN):
+            running.value += loss.value
+        _add_progress(book, rules, at, results, decision_row, before)
+        now = max(decision.time, loss.time)
+        _add_step(at, results, decision, decision_row, now, steps.ATTACHED)
+
+
+@inlined
+def _replaces(rules: Any, so_far: float, value: float) -> bool:
+    return (
+        np.isnan(so_far)
+        or rules.combine == LAST
+        or (rules.combine == MIN and value < so_far)
+        or (rules.combine == MAX and value > so_far)
+    )
+
+
+@inlined
+def _so_far(book: Book, rules: Any, row: int) -> float:
+    running = book.running[row]
+    return running.value / running.losses if rules.combine == MEAN else running.value
 
 
 @inlined
@@ -260,8 +295,10 @@ def _decide(book: Book, rules: Any, at: Any, results: Results, row: int, now: in
     """Update with a decision that is due, or reject it where it closes without its losses."""
     decision, update = book.decisions[row], at.updates
     probes, chosen, late = _combine(book, rules, decision, results.values, update)
-    defaulted = probes == 0 and rules.has_missing
+    defaulted = probes < rules.probes and rules.has_missing
     complete = probes == rules.probes or defaulted
+    if rules.watched:
+        _add_progress(book, rules, at, results, row, _so_far(book, rules, row))
     loss_row = decision.first_loss
     while loss_row != NONE:
         loss = book.losses[loss_row]
@@ -274,18 +311,21 @@ def _decide(book: Book, rules: Any, at: Any, results: Results, row: int, now: in
         loss_row = loss.next
     if not complete:
         _reject(at, results, decision, row, NO_LOSS)
+        _add_step(at, results, decision, row, now, steps.INCOMPLETE if probes else steps.NO_LOSS)
         return
     if defaulted:
-        results.values[update, 0] = rules.missing
+        for probe in range(rules.probes):
+            if np.isnan(results.values[update, probe]):
+                results.values[update, probe] = rules.missing
     decision.status = RELEASED
     learner, numbers = book.learners[decision.learner], results.whole_numbers
     numbers[REAL_SLOT, update] = decision.real_slot
     numbers[DELAY, update] = learner.real_slots - decision.real_slot
     numbers[LAG, update] = learner.updates - decision.updates_before
     numbers[DECISION_TIME, update] = decision.event_time
-    numbers[LOSS_TIME, update] = NONE if defaulted else book.losses[decision.first_loss].event_time
+    numbers[LOSS_TIME, update] = book.losses[decision.first_loss].event_time if probes else NONE
     results.codes[DECISION_ROW, update], results.codes[LOSS_ROW, update] = row, chosen
-    _add_update(book, at, results, decision, now, defaulted, late)
+    _add_update(book, at, results, decision, row, now, defaulted, late)
 
 
 @inlined
@@ -301,12 +341,7 @@ def _combine(book: Book, rules: Any, decision: Any, values: Array, update: int) 
         so_far = values[update, loss.probe]
         late |= loss.time != loss.event_time
         probes += np.isnan(so_far)
-        if (
-            np.isnan(so_far)
-            or rules.combine == LAST
-            or (rules.combine == MIN and loss.value < so_far)
-            or (rules.combine == MAX and loss.value > so_far)
-        ):
+        if _replaces(rules, so_far, loss.value):
             values[update, loss.probe] = loss.value
             chosen = row if loss.probe == 0 else chosen
         elif rules.combine in (SUM, MEAN):
@@ -323,7 +358,9 @@ def _combine(book: Book, rules: Any, decision: Any, values: Array, update: int) 
 
 
 @inlined
-def _learn_from_anonymous(book: Book, at: Any, results: Results, first_row: int, now: int) -> None:
+def _learn_from_anonymous(
+    book: Book, rules: Any, at: Any, results: Results, first_row: int, now: int
+) -> None:
     # A source sends again what a starting state already holds. Equal rows are otherwise
     # separate events, so each preloaded row, which sorts first, cancels just one of its copies.
     copies_expected = 0
@@ -349,7 +386,11 @@ def _learn_from_anonymous(book: Book, at: Any, results: Results, first_row: int,
         results.whole_numbers[LAG, update] = NONE
         results.whole_numbers[LOSS_TIME, update] = loss.event_time
         results.codes[DECISION_ROW, update], results.codes[LOSS_ROW, update] = NONE, row
-        _add_update(book, at, results, loss, now, loss.defaulted, False)
+        if rules.watched:
+            progress = results.progress[at.steps]
+            progress.decided, progress.real_slot = now, 0
+            progress.before = progress.after = np.nan
+        _add_update(book, at, results, loss, ~row, now, loss.defaulted, False)
 
 
 @inlined
@@ -361,7 +402,14 @@ def _alike(a: Any, b: Any) -> bool:
 
 @inlined
 def _add_update(
-    book: Book, at: Any, results: Results, played: Any, now: int, defaulted: bool, late: bool
+    book: Book,
+    at: Any,
+    results: Results,
+    played: Any,
+    row: int,
+    now: int,
+    defaulted: bool,
+    late: bool,
 ) -> None:
     """`played` is the decision or the anonymous loss."""
     learner, update = book.learners[played.learner], at.updates
@@ -374,14 +422,32 @@ def _add_update(
     results.probabilities[update] = played.probability
     results.flags[DEFAULTED, update] = defaulted
     results.flags[LATE, update] = late or played.time != played.event_time
-    _add_step(at, results, played, now, update)
+    _add_step(at, results, played, row, now, update)
     at.updates += 1
 
 
 @inlined
-def _add_step(at: Any, results: Results, played: Any, now: int, update: int) -> None:
+def _tell_opened(book: Book, rules: Any, at: Any, results: Results, row: int) -> None:
+    if rules.watched:
+        book.running[row].value, book.running[row].losses = np.nan, 0
+        _add_progress(book, rules, at, results, row, np.nan)
+    _add_step(at, results, book.decisions[row], row, book.decisions[row].time, steps.OPENED)
+
+
+@inlined
+def _add_progress(
+    book: Book, rules: Any, at: Any, results: Results, row: int, before: float
+) -> None:
+    """For the step that is added next."""
+    progress, decision = results.progress[at.steps], book.decisions[row]
+    progress.decided, progress.real_slot = decision.time, decision.real_slot
+    progress.before, progress.after = before, _so_far(book, rules, row)
+
+
+@inlined
+def _add_step(at: Any, results: Results, played: Any, row: int, now: int, update: int) -> None:
     step = results.steps[at.steps]
-    step.time, step.update = now, update
+    step.time, step.update, step.row = now, update, row
     step.learner, step.arm, step.probability = played.learner, played.arm, played.probability
     at.steps += 1
 
@@ -399,7 +465,7 @@ def _sort(values: Array, size: int) -> None:
 
 
 @compiled_in_place
-def relink(book: Book, all_rules: Array, all_cursors: Array) -> None:
+def relink(book: Book, all_rules: Array, all_cursors: Array, results: Results) -> None:
     """Rebuild the keys and lists of a book that holds open rows alone, all of them seen."""
     rules, at = all_rules[0], all_cursors[0]
     at.decision, at.loss = len(book.decisions), len(book.losses)
@@ -407,9 +473,11 @@ def relink(book: Book, all_rules: Array, all_cursors: Array) -> None:
         decision = book.decisions[row]
         decision.first_loss, decision.losses = NONE, 0
         book.keys[decision.key].decision = row
+        if rules.watched and decision.status == UNDECIDED:
+            _tell_opened(book, rules, at, results, row)
     for row in range(at.loss):
         decision_row = book.keys[book.losses[row].key].decision
         if decision_row == NONE:
             _hold(book, at, row)
         else:
-            _link(book, rules, at, decision_row, row)
+            _link(book, rules, at, results, decision_row, row)

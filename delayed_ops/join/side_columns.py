@@ -1,9 +1,11 @@
 """The columns of stored rows that the compiled join does not read, such as `point`."""
 
+from collections.abc import Collection
+
 import numpy as np
 import pyarrow as pa
 
-from delayed_ops.tables.arrays import Array, arrow, concat
+from delayed_ops.tables.arrays import Array, arrow, concat, nulls, whole
 
 
 class SideColumns:
@@ -26,15 +28,36 @@ class SideColumns:
             self._parts.pop()
         self._parts.append((first_row, table))
 
-    def take(self, rows: Array) -> dict[str, pa.ChunkedArray]:
-        """A negative row number gives nulls."""
-        if not self._parts:
-            return {}
-        pieces, places, taken = [], np.full(len(rows), -1), 0
+    def frozen(self) -> "SideColumns":
+        """A copy that later rows do not change."""
+        copy = SideColumns()
+        copy._parts = list(self._parts)
+        return copy
+
+    def take(self, rows: Array, names: Collection[str] | None = None) -> dict[str, pa.ChunkedArray]:
+        """Those of the columns `names` that any row has. A negative row number gives nulls."""
+        found, places, taken = [], np.full(len(rows), -1), 0
         for start, part in self._parts:
-            inside = np.flatnonzero((rows >= start) & (rows < start + len(part)))
-            pieces.append(part.take(arrow(rows[inside] - start)))
-            places[inside] = taken + np.arange(len(inside))
-            taken += len(inside)
-        table = concat(pieces).take(arrow(places, valid=places >= 0))
+            if wanted := [name for name in part.column_names if names is None or name in names]:
+                inside = np.flatnonzero((rows >= start) & (rows < start + len(part)))
+                found.append(part.select(wanted).take(arrow(rows[inside] - start)))
+                places[inside] = taken + np.arange(len(inside))
+                taken += len(inside)
+        if not found:
+            return {}
+        table = concat(found)
+        if taken < len(rows) or (places[1:] < places[:-1]).any():
+            table = table.take(arrow(places, valid=places >= 0))
         return dict(zip(table.column_names, table.columns, strict=True))
+
+
+def of_either(
+    name: str, decisions: SideColumns, decision_rows: Array, losses: SideColumns, loss_rows: Array
+) -> pa.Array | None:
+    """The decision's value or, where that is null, the loss's. None where neither has any."""
+    taken = decisions.take(decision_rows, [name]), losses.take(loss_rows, [name])
+    sides = [side[name] for side in taken if side]
+    if len(sides) < 2:
+        return whole(sides[0]) if sides else None
+    both, count = concat([pa.table({name: side}) for side in sides])[name], len(decision_rows)
+    return whole(both.take(arrow(np.arange(count) + count * nulls(whole(sides[0])))))

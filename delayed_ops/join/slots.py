@@ -1,34 +1,25 @@
 """From the join's numbers to the table of slots."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from delayed_ops.config import Config
 from delayed_ops.join import join_loop as loop
+from delayed_ops.join.side_columns import SideColumns, of_either
 from delayed_ops.records import TIMESTAMP
 from delayed_ops.tables.arrays import (
     Array,
     arrow,
-    concat,
     labelled,
     lists,
-    numbers,
     texts_at,
-    whole,
 )
 from delayed_ops.tables.output import Output
+from delayed_ops.tables.steps import Names, Steps
 
-
-class Names(NamedTuple):
-    """The text of each code."""
-
-    learners: pa.Array
-    arms: pa.Array
+_CANDIDATES = pa.list_(pa.string())
 
 
 @dataclass(frozen=True)
@@ -39,33 +30,29 @@ class Updates:
     until: int
     names: Names
     decision_ids: pa.Array  # of each key
-    # Each update's further columns, where they are wanted.
-    of_decisions: dict[str, pa.ChunkedArray]
-    of_losses: dict[str, pa.ChunkedArray]
+    decision_side: SideColumns
+    loss_side: SideColumns
 
-    def losses(self, config: Config) -> Array:
-        """What the learner sees: a row for each update, a column for each probe."""
-        values = self.results.values
-        if config.convex:
-            return 0.0 - values if config.outcome == "reward" else values.copy()
-        low, high = config.bounds
-        scaled = (values.clip(low, high) - low) / (high - low)
-        return 1 - scaled if config.outcome == "reward" else scaled
+    def steps(self, config: Config) -> Steps:
+        """As the learners are told of it. Call it once: it turns values into losses in place."""
+        results, progress = self.results, self.results.progress
+        if len(progress):
+            for name in ("before", "after"):
+                progress[name] = config.family.losses(progress[name], config)
+        losses, lags = config.family.losses(results.values, config), results.whole_numbers[loop.LAG]
+        return Steps(results.steps, progress, losses, lags, self.until, self.names, self._of_steps)
 
-    def served_points(self, dimensions: int) -> tuple[Array, Array]:
-        """Each update's logged point and δ, with NaN where there is none."""
-        count = len(self.results.values)
-        points, deltas = np.full((count, dimensions), np.nan), np.full(count, np.nan)
-        if "point" in self.of_decisions:
-            logged = whole(self.of_decisions["point"])
-            points[numbers(logged.is_valid())] = numbers(logged.flatten()).reshape(-1, dimensions)
-        if "delta" in self.of_decisions:
-            deltas[:] = numbers(self.of_decisions["delta"])
-        return points, deltas
+    def of_slots(self, name: str) -> pa.Array | None:
+        codes = self.results.codes
+        decisions, losses = codes[loop.DECISION_ROW], codes[loop.LOSS_ROW]
+        return of_either(name, self.decision_side, decisions, self.loss_side, losses)
+
+    def _of_steps(self, name: str, rows: Array) -> pa.Array | None:
+        return of_either(name, self.decision_side, rows, self.loss_side, ~rows)
 
 
 def record_slots(
-    updates: Updates, losses: Array, carry: Sequence[str] | None, output: Output
+    updates: Updates, losses: Array, config: Config, further: dict[str, pa.Array], output: Output
 ) -> None:
     results = updates.results
     if not len(losses):
@@ -91,26 +78,23 @@ def record_slots(
         "decision_time": arrow(counts[loop.DECISION_TIME], TIMESTAMP, decided),
         "loss_time": arrow(counts[loop.LOSS_TIME], TIMESTAMP, counts[loop.LOSS_TIME] != loop.NONE),
     }
-    if carry is not None:
-        columns |= _carried(updates, carry)
-    output.slots.append(pa.table(columns))
+    for name, kind in {"candidates": _CANDIDATES, **dict.fromkeys(config.carry, pa.null())}.items():
+        column = updates.of_slots(name)
+        columns[name] = pa.nulls(len(losses), kind) if column is None else column
+    output.slots.append(pa.table(columns | further))
 
-    tally = output.tally
+    tally, (low, high) = output.tally, config.bounds
+    if clipped := int(np.count_nonzero((results.values < low) | (results.values > high))):
+        tally.counts["clipped"] += clipped
     tally.count("decision", "applied", np.count_nonzero(decided))
     tally.counts.update(updates=len(losses), defaulted=int(np.count_nonzero(defaulted)))
     tally.lowest_loss = min(tally.lowest_loss, float(losses.min()))
     tally.highest_loss = max(tally.highest_loss, float(losses.max()))
 
 
-def _carried(updates: Updates, carry: Sequence[str]) -> dict[str, Any]:
-    values, columns = updates.results.values, {}
+def probe_values(updates: Updates) -> dict[str, pa.Array]:
+    values = updates.results.values
     count, probes = values.shape
-    if probes > 1:
-        columns["probe_values"] = lists(np.full(count, probes), arrow(values.flatten()))
-    for name in carry:
-        sides = [side[name] for side in (updates.of_decisions, updates.of_losses) if name in side]
-        if len(sides) == 2:
-            both = concat([pa.table({name: side}) for side in sides])[name]
-            sides = [pc.coalesce(both[:count], both[count:])]
-        columns[name] = sides[0] if sides else pa.nulls(count)
-    return columns
+    if probes == 1:
+        return {}
+    return {"probe_values": lists(np.full(count, probes), arrow(values.flatten()))}

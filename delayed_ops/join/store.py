@@ -31,6 +31,7 @@ class Store:
         self.decision_side, self.loss_side = SideColumns(), SideColumns()
         self.decision_ids = Interner()  # scoped by learner, so its codes are the keys
         self._fingerprints = Interner()
+        self._running = Growing(join_loop.RUNNING)
         self._keys = Growing(join_loop.KEY, fill=NONE)
         self._marks = Growing(np.int64, fill=NONE)
         self.cursors = np.zeros(1, join_loop.CURSORS)
@@ -45,12 +46,15 @@ class Store:
             records.keep(0)
         self.decision_ids.take_room_from(earlier.decision_ids)
 
-    def book(self, learners: Array) -> join_loop.Book:
+    def book(self, learners: Array, watched: bool) -> join_loop.Book:
         self._keys.grow_to(len(self.decision_ids))
         self._marks.grow_to(len(self._fingerprints))
+        if watched:
+            self._running.grow_to(len(self.decisions))
         return join_loop.Book(
             self.decisions.values,
             self.losses.values,
+            self._running.values,
             self._keys.values,
             learners,
             self._marks.values,
@@ -85,7 +89,7 @@ class Store:
         for name, column in (("defaulted", events.DEFAULTED), ("preloaded", events.PRELOADED)):
             if column in table.column_names:
                 fields[name] = numbers(table[column].fill_null(False))
-        if self._config.convex:
+        if self._config.family.probes > 1:
             fields["probe"] = numbers(table["probe"])
         fields["fingerprint"] = self._fingerprints_of(table, fields, groups)
         order = ordering.loss_order(table, fields["time"], groups)
@@ -98,7 +102,7 @@ class Store:
         released = status == join_loop.RELEASED
         rows = np.flatnonzero((status == join_loop.UNDECIDED) | released & unexpired)
         columns = self._as_columns(records, rows, self.decision_side)
-        if not self._config.convex:
+        if self._config.family.has_arms:
             chances = records["probability"][rows]
             columns["arm"] = labelled(records["arm"][rows], self._arm_names.texts)
             columns["probability"] = arrow(chances, valid=~np.isnan(chances))
@@ -112,7 +116,7 @@ class Store:
         rows = np.flatnonzero(np.isin(records["status"], (join_loop.HELD, join_loop.ATTACHED)))
         columns = self._as_columns(records, rows, self.loss_side)
         columns[events.VALUE] = arrow(records["value"][rows])
-        if self._config.convex:
+        if self._config.family.probes > 1:
             columns["probe"] = arrow(records["probe"][rows].astype(np.int64))
         return pa.table(columns)
 
@@ -144,13 +148,13 @@ class Store:
     def _fingerprints_of(self, table: pa.Table, fields: dict[str, Any], groups: Array) -> Any:
         """One code for each set of losses that would be duplicates of each other."""
         config, identified = self._config, groups >= 0
-        has_ids = "loss_id" in table.column_names
-        # For an arm learner under `first`, any second loss is a duplicate: the loop counts them.
-        counted = config.combine == "first" and not config.convex
+        probes, has_ids = config.family.probes, "loss_id" in table.column_names
+        # With one probe and under `first`, any second loss is a duplicate: the loop counts them.
+        counted = config.combine == "first" and probes == 1
         if counted and not (has_ids and not identified.all()):
             return NONE
-        scopes = groups.astype(np.int64) * (config.dimensions + 1) + fields.get("probe", 0)
-        if config.convex and config.combine == "first":
+        scopes = groups.astype(np.int64) * probes + fields.get("probe", 0)
+        if probes > 1 and config.combine == "first":
             return self._fingerprints.number_codes(scopes)
         moments = np.column_stack([fields["event_time"], fields["value"].view(np.int64)])
         texts = pa.Array.from_buffers(pa.binary(16), len(table), [None, pa.py_buffer(moments)])

@@ -24,10 +24,10 @@ def name_of(learner: str | type[Learner]) -> str:
     return next((name for name, known in BUILT_IN.items() if known == path), path)
 
 
-def create(learner: str | type[Learner], params: Mapping[str, Any]) -> ArmLearner | ConvexLearner:
+def create(learner: str | type[Learner], params: Mapping[str, Any]) -> Learner:
     """Build an algorithm from a built-in name, a `module:Class` path or a class."""
     algorithm = _import(learner) if isinstance(learner, str) else learner
-    if not (isinstance(algorithm, type) and issubclass(algorithm, ArmLearner | ConvexLearner)):
+    if not (isinstance(algorithm, type) and hasattr(algorithm, "family")):
         raise SettingsError(f"learner {learner!r} is not an ArmLearner or a ConvexLearner class")
     signature = inspect.signature(algorithm)
     try:

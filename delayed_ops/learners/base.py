@@ -22,6 +22,7 @@ Floats = NDArray[np.float64]
 class Learner:
     """What both families share. The constructor takes `Config.params` as keyword arguments."""
 
+    family: ClassVar[str]  # its module in `delayed_ops.families`
     shared_size: ClassVar[int] = 0
     row_size: ClassVar[int] = 1
     # Raise it when the meaning of the stored numbers changes, so that old states are not misread.
@@ -41,6 +42,8 @@ class Learner:
 
 class ArmLearner(Learner):
     """Chooses among arms. `probability` is the logged one, or NaN where none was logged."""
+
+    family = "arms"
 
     @staticmethod
     def add_arm(params: Floats, shared: Floats, table: Floats) -> None:
@@ -72,6 +75,7 @@ class ArmLearner(Learner):
 class ConvexLearner(Learner):
     """Chooses a point, and learns from the losses at that point and one step along each axis."""
 
+    family = "convex"
     dimensions: int
 
     @staticmethod

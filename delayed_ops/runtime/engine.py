@@ -90,10 +90,9 @@ class Engine:
         cut = cut_of(self._latest_losses) if until is None else to_micros(until)
         outputs = [intake, *shard.advance(cut)]
         self._shard = shard
-        withheld = set().union(*(output.tally.withheld for output in outputs))
+        withheld = {n: why for output in outputs for n, why in output.tally.withheld.items()}
         slots, policies, rejected = (_gather(name, outputs) for name in TABLES)
-        refusal = self.config.algorithm.refusal
-        return Step(slots, policies, rejected, dict.fromkeys(withheld, refusal))
+        return Step(slots, policies, rejected, withheld)
 
     def policies(self) -> pa.Table:
         """Every learner's policy at the cut, as rows with `final` set."""
@@ -121,7 +120,7 @@ class Engine:
         replaced = (
             Manifest.load(_reader(path), str(path)).parts if (path / MANIFEST).exists() else {}
         )
-        run = state_folder.run_blob(self.config, None, self._latest_losses, snapshots=1)
+        run = state_folder.run_blob(self.config, False, self._latest_losses, snapshots=1)
         contents = [run, *codec.from_snapshot(self._whole_shard().snapshot())]
         notes = state_folder.write_parts(
             lambda name, data: (path / name).write_bytes(data), contents

@@ -1,15 +1,14 @@
 """Everything that a set of learners knows: all of them in an Engine, one key group's in Beam."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from itertools import takewhile
 
 import numpy as np
 import pyarrow as pa
 
 from delayed_ops.config import Config
-from delayed_ops.families.table_models import Bank
 from delayed_ops.join.join import Join
-from delayed_ops.join.slots import Updates, record_slots
+from delayed_ops.join.slots import Updates, probe_values, record_slots
 from delayed_ops.join.waiting import Waiting
 from delayed_ops.records import KINDS, TIMESTAMP, Kind
 from delayed_ops.state.snapshot import Snapshot
@@ -26,14 +25,15 @@ _SAMPLE_SPACING = 1 << 9
 
 
 class Shard:
-    """Given `carry`, even an empty one, it only joins, and its slots keep those columns."""
+    """With `join_only` it gives slots, and learns nothing."""
 
     def __init__(
-        self, config: Config, start: Snapshot | None = None, carry: Sequence[str] | None = None
+        self, config: Config, start: Snapshot | None = None, join_only: bool = False
     ) -> None:
-        self._config, self._carry = config, carry
-        self._join = Join(config, carries=bool(carry))
-        self._bank = Bank(config) if carry is None else None
+        self._config, self._join = config, Join(config)
+        self._model = None if join_only else config.family.model(config, self._join.arm_names)
+        if self._model and self._model.watches_open:
+            self._join.watch_open()
         self._waiting = {kind: Waiting() for kind in KINDS}
         # Every instant up to the done_until is done. A row that comes now is late if its time
         # is at most `late_until`, which is further on once a tick has been published early.
@@ -44,7 +44,7 @@ class Shard:
     @property
     def size(self) -> int:
         """About how many rows a snapshot would have."""
-        learned = self._bank.table_rows if self._bank else 0
+        learned = self._model.size if self._model else 0
         waiting = sum(map(len, self._waiting.values()))
         return self._join.open_rows(self.done_until) + waiting + len(self._join.counters) + learned
 
@@ -53,7 +53,9 @@ class Shard:
         """The first instant at which there is anything to do."""
         instants = [waiting.next_instant for waiting in self._waiting.values()]
         return min(
-            *instants, self._join.next_deadline, *([self._bank.next_tick] if self._bank else [])
+            *instants,
+            self._join.next_deadline,
+            *([self._model.schedule.next_tick] if self._model else []),
         )
 
     def add(self, kind: Kind, rows: pa.Table, tally: Tally) -> None:
@@ -67,10 +69,9 @@ class Shard:
         """
         stretches = takewhile(lambda _: go_on(), self._stretches(until))
         for updates, output in ahead(self._join_stretch, stretches):
-            losses = updates.losses(self._config)
-            record_slots(updates, losses, self._carry, output)
-            if self._bank:
-                self._bank.learn(updates, losses, output)
+            steps = updates.steps(self._config)
+            further = self._model.learn(steps, output) if self._model else probe_values(updates)
+            record_slots(updates, steps.losses, self._config, further, output)
             yield output
 
     def late_loss_instant(self) -> int:
@@ -88,18 +89,18 @@ class Shard:
 
         The caller knows that every row up to `through` has come.
         """
-        output, join, bank = Output(), self._join, self._bank
-        if not bank or (tick := bank.next_tick) > through:
+        output, join, model = Output(), self._join, self._model
+        if not model or (tick := model.schedule.next_tick) > through:
             return output
         decisions, losses = (self._waiting[kind].look_through(tick) for kind in KINDS)
         held_back = [join.may_update(decisions, tick)]
         if losses:
             held_back.append(join.learner_ids.codes(losses["learner_id"], add=False))
-        if decisions and not self._config.convex:
+        if decisions:
             learners = join.learner_ids.codes(decisions["learner_id"], add=False)
-            arms = join.arm_names.codes(decisions["arm"], add=False)
-            held_back.append(learners[bank.is_new_arm(learners, arms)])
-        if bank.publish_early(np.concatenate(held_back), self._join.names, output):
+            held_back.append(learners[model.changed_by(decisions, learners)])
+        if len(ready := model.schedule.take_early(np.concatenate(held_back))):
+            model.publish(ready, join.names, False, output)
             self.late_until = max(self.late_until, tick)
         return output
 
@@ -110,8 +111,8 @@ class Shard:
 
     def final_policies(self) -> Output:
         output = Output()
-        if self._bank:
-            self._bank.publish_final(self._join.names, self.done_until, output)
+        if self._model and len(everyone := self._model.schedule.everyone(self.done_until)):
+            self._model.publish(everyone, self._join.names, True, output)
         return output
 
     def snapshot(self) -> Snapshot:
@@ -121,8 +122,8 @@ class Shard:
             "real_slots": arrow(counters["real_slots"].copy()),
             "updates": arrow(counters["updates"].copy()),
         }
-        if self._bank:
-            learners |= self._bank.export(join.arm_names.texts)
+        if self._model:
+            learners |= self._model.schedule.export() | self._model.export()
         tables = {"learners": [pa.table(learners)]}
         for kind, open_rows in zip(KINDS, join.export(self.done_until), strict=True):
             tables[f"open_{kind}"] = [open_rows]
@@ -138,9 +139,10 @@ class Shard:
             counters = join.counters.grow_to(len(learners))
             for name in ("real_slots", "updates"):
                 counters[name] = numbers(learners[name])
-            if self._bank:
-                self._bank.restore(learners, join.arm_names, self.done_until)
-        join.restore(start.table("open_decision"), start.table("open_loss"))
+        still_open = join.restore(start.table("open_decision"), start.table("open_loss"))
+        if learners and self._model:
+            self._model.schedule.restore(learners, self.done_until)
+            self._model.restore(learners, still_open.steps(self._config))
         for kind in KINDS:
             for rows in start.tables.get(f"waiting_{kind}", []):
                 self._enqueue(kind, rows, self.done_until)

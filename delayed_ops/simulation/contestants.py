@@ -45,7 +45,7 @@ def config_for(
             params=known | dict(params),
             publish_every=tick,
         )
-        if config.convex == convex:
+        if config.family.has_arms != convex:
             return config
     kind = "a convex" if convex else "an arm"
     raise SettingsError(f"scenario {scenario.name} needs {kind} learner, and {learner} is not one")

@@ -56,9 +56,10 @@ def header_of(blob: bytes) -> dict[str, Any]:
 def table_of(blob: bytes | memoryview) -> pa.Table:
     """Without a copy: the table keeps the blob alive."""
     try:
-        return pa.ipc.open_stream(pa.py_buffer(blob)[_table_start(blob) :]).read_all()
+        table = pa.ipc.open_stream(pa.py_buffer(blob)[_table_start(blob) :]).read_all()
     except (pa.ArrowException, OSError) as error:
         raise StateError(f"the state is damaged: {error}") from None
+    return migrations.table(table, _PREFIX.unpack_from(blob)[1])
 
 
 def _table_start(blob: bytes | memoryview) -> int:

@@ -11,19 +11,19 @@ from delayed_ops.errors import SettingsError
 _LONGEST_SHOWN = 120
 
 
-def terms_of(config: Config, carry: Sequence[str] | None = None) -> dict[str, str]:
+def terms_of(config: Config, join_only: bool = False) -> dict[str, str]:
     """All that the meaning of a state depends on, short enough to keep beside each key."""
     terms = config.to_json()
     for name in ("lateness", "min_share", "clip"):  # These change no stored number's meaning.
         del terms[name]
-    if carry is None:
+    if not join_only:
         algorithm = config.algorithm
         terms["learner state"] = [
             algorithm.state_version,
             algorithm.shared_size,
             algorithm.row_size,
         ]
-    terms["transform"] = "LearnFromDelayedLosses" if carry is None else "JoinDelayedLosses"
+    terms["transform"] = "JoinDelayedLosses" if join_only else "LearnFromDelayedLosses"
     return {name: _shown(value) for name, value in terms.items()}
 
 

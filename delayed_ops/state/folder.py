@@ -32,14 +32,12 @@ _PART_SCHEMA = pa.schema([("piece", pa.large_binary())])
 _PART_OPTIONS = pa.ipc.IpcWriteOptions(compression="lz4")
 
 
-def run_blob(
-    config: Config, carry: Sequence[str] | None, latest: list[int], snapshots: int
-) -> bytes:
+def run_blob(config: Config, join_only: bool, latest: list[int], snapshots: int) -> bytes:
     """What a state holds besides its learners."""
     return codec.pack(
         codec.RUN,
         settings=config.to_json(),
-        terms=terms_of(config, carry),
+        terms=terms_of(config, join_only),
         latest_losses=latest,
         snapshots=snapshots,
     )
@@ -131,7 +129,9 @@ class Manifest:
 
     def config(self, **given: Any) -> Config:
         """The state's settings, but for those `given`."""
-        settings = self.settings | ({"clip": True} if "range" in given else {}) | given
+        settings: dict[str, Any] = (
+            self.settings | ({"clip": True} if "range" in given else {}) | given
+        )
         # Importing a module runs it, so a stored file alone must not be able to name one.
         if "learner" not in given and settings["learner"] not in BUILT_IN:
             raise SettingsError(
@@ -139,8 +139,8 @@ class Manifest:
             )
         return Config(**settings)
 
-    def check_fits(self, config: Config, carry: Sequence[str] | None = None) -> None:
-        check_fit(self.terms, terms_of(config, carry), free=["key_groups"])
+    def check_fits(self, config: Config, join_only: bool = False) -> None:
+        check_fit(self.terms, terms_of(config, join_only), free=["key_groups"])
 
 
 def _checksum(body: dict[str, Any]) -> int:

@@ -6,6 +6,8 @@ migrated by the learner: see `Learner.oldest_state_version`.
 
 from typing import Any
 
+import pyarrow as pa
+
 _RENAMED_IN_2 = {
     "frontier": "done_until",
     "first_frontier": "first_done_until",
@@ -20,6 +22,13 @@ def header(stored: dict[str, Any], version: int) -> dict[str, Any]:
         stored = _renamed(stored)
         for name in stored.keys() & {"header", "known"}:  # the DoFns' own records
             stored[name] = _renamed(stored[name])
+    return stored
+
+
+def table(stored: pa.Table, version: int) -> pa.Table:
+    """A blob's table."""
+    if version < 2 and "unpublished" in stored.column_names:  # the learners
+        stored = stored.append_column("version", stored["updates"])
     return stored
 
 

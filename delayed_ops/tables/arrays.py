@@ -72,6 +72,14 @@ def arrow(values: Array, kind: pa.DataType | None = None, valid: Array | None = 
     )
 
 
+def filled(column: pa.Array, value: int) -> pa.Array:
+    return column.fill_null(value) if column.null_count else column
+
+
+def nulls(column: pa.Array) -> Array:
+    return numbers(column.is_null()) if column.null_count else np.zeros(len(column), bool)
+
+
 def _bitmap(flags: Array) -> pa.Buffer:
     return pa.py_buffer(np.packbits(flags, bitorder="little"))
 

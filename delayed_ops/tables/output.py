@@ -45,7 +45,13 @@ class Output:
         }
         self.rejected.append(pa.table(columns).select(arrow_schema("rejected").names))
 
-    def withhold(self, learner_ids: list[str], final: bool) -> None:
-        """Record that the algorithm would not publish these learners' policies."""
+    def publish(self, policies: pa.Table) -> None:
+        if len(policies):
+            self.policies.append(policies)
+            self.tally.counts["policies"] += len(policies)
+
+    def withhold(self, learner_ids: list[str], why: str, final: bool) -> None:
+        """Record that these learners' policies were not fit to publish."""
         self.tally.counts["policies_withheld"] += len(learner_ids)
-        (self.tally.withheld_at_cut if final else self.tally.withheld).update(learner_ids)
+        withheld = self.tally.withheld_at_cut if final else self.tally.withheld
+        withheld.update(dict.fromkeys(learner_ids, why))

@@ -16,9 +16,9 @@ class Tally:
     counts: Counter[str] = field(default_factory=Counter)
     lowest_loss: float = math.inf
     highest_loss: float = -math.inf
-    # Learners whose algorithm would not publish its point, at some tick and at the cut.
-    withheld: set[str] = field(default_factory=set)
-    withheld_at_cut: set[str] = field(default_factory=set)
+    # Learners whose policy was not published, with the cause: at some tick and at the cut.
+    withheld: dict[str, str] = field(default_factory=dict)
+    withheld_at_cut: dict[str, str] = field(default_factory=dict)
 
     doubts: dict[str, str] = field(default_factory=dict)  # as in a `Batch`
 
@@ -49,7 +49,7 @@ class Tally:
         self.withheld_at_cut |= other.withheld_at_cut
 
     def to_json(self) -> dict[str, Any]:
-        return {name: sorted(v) if isinstance(v, set) else v for name, v in vars(self).items()}
+        return dict(vars(self))
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Tally":

@@ -74,7 +74,7 @@ class TrackCut(LeanDoFn):
         if now >= END_OF_INPUT:
             cell.clear()
             yield from self._announce(known, messages.END)
-            run = run_blob(plan.config, plan.carry, known.latest_losses, plan.config.key_groups)
+            run = run_blob(plan.config, plan.join_only, known.latest_losses, plan.config.key_groups)
             yield beam.pvalue.TaggedOutput(messages.STATE, run)
             return
         if now >= self._due(known):  # a timer that was replaced can still fire

@@ -62,7 +62,7 @@ def move(shard: Shard, watermark: int, cut: int) -> Iterator[Output]:
 def rebuild(plan: Plan, entries: Iterable[Entry]) -> Shard:
     steps = groupby(sorted(entries, key=itemgetter(0)), itemgetter(0))
     snapshot, *firings = ([blob for _, blob in step] for _, step in steps)
-    shard = Shard(plan.config, codec.to_snapshot(snapshot), plan.carry)
+    shard = Shard(plan.config, codec.to_snapshot(snapshot), plan.join_only)
     for firing in firings:
         add_rows(shard, filter(holds_rows, firing), Tally())
         (line,) = (codec.header_of(blob) for blob in firing if not holds_rows(blob))
@@ -77,7 +77,7 @@ def first_shard(plan: Plan, arrived: list[bytes], done_until: int) -> Shard:
     start.done_until, start.late_until = done_until, max(done_until, plan.start_late_until)
     if plan.streaming and "waiting_loss" in start.tables:
         start.tables["waiting_loss"] = list(map(events.as_preloaded, start.tables["waiting_loss"]))
-    return Shard(plan.config, start, plan.carry)
+    return Shard(plan.config, start, plan.join_only)
 
 
 class ShardCache:

@@ -14,7 +14,7 @@ from apache_beam.typehints.typehints import normalize
 from delayed_ops.columns import Layout
 from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError
-from delayed_ops.records import Kind, arrow_schema
+from delayed_ops.records import Kind
 from delayed_ops.tables.arrays import as_rows, decoded
 from delayed_ops.tables.output import TABLES, Output
 from delayed_ops.times import to_micros
@@ -57,11 +57,11 @@ class Operator(beam.PTransform):
         super().__init__()
         self._overflow_folder = overflow_folder
         self._config, self._layout = config, layout or Layout()
-        self._carry = tuple(self._layout.carry) if join_only else None
+        self._join_only = join_only
         self._until = None if until is None else to_micros(until)
         self._start = None if start_from is None else open_state(os.fspath(start_from))
         if self._start:
-            self._start[1].check_fits(config, self._carry)
+            self._start[1].check_fits(config, self._join_only)
 
     def expand(self, inputs: Any) -> Any:  # Beam would take a precise annotation for a type hint
         rows = self._by_kind(inputs)
@@ -112,7 +112,7 @@ class Operator(beam.PTransform):
             raise SettingsError("until is for bounded input: a stream's cut follows its losses")
         overflow_folder = None if streaming else self._overflow_folder
         plan = Plan(
-            self._config, self._layout, self._carry, streaming, self._until, overflow_folder
+            self._config, self._layout, self._join_only, streaming, self._until, overflow_folder
         )
         if not self._start:
             return plan
@@ -156,7 +156,6 @@ class LearnFromDelayedLosses(beam.PTransform):
     ) -> None:
         super().__init__()
         self._batches = batches
-        self._refusal = config.algorithm.refusal
         self._operator = Operator(
             config, layout=layout, until=until, start_from=start_from, join_only=self._join_only
         )
@@ -168,7 +167,7 @@ class LearnFromDelayedLosses(beam.PTransform):
 
     def expand(self, inputs: Any) -> Any:
         outputs, state = self._operator.expand(inputs)
-        unpack = beam.FlatMap(_unpack, self._batches, self._refusal).with_outputs(*TABLES)
+        unpack = beam.FlatMap(_unpack, self._batches).with_outputs(*TABLES)
         tables = outputs | "Unpack" >> unpack
         return Outputs(tables.slots, tables.policies, tables.rejected, state)
 
@@ -186,20 +185,13 @@ class JoinDelayedLosses(LearnFromDelayedLosses):
         self,
         config: Config,
         carry: Sequence[str] = (),
-        *,
-        layout: Layout | None = None,
         **options: Any,
     ) -> None:
-        if isinstance(carry, str):
-            raise SettingsError(f"carry is a list of column names, not {carry!r}")
-        reserved = {*arrow_schema("slots").names, "reward", "probe", "probe_values"}
-        if taken := [name for name in carry if name in reserved or name.startswith("_")]:
-            raise SettingsError(f"carry cannot name {', '.join(taken)}: slots use that name")
-        super().__init__(config, layout=replace(layout or Layout(), carry=tuple(carry)), **options)
+        super().__init__(replace(config, carry=carry or config.carry), **options)
 
 
-def _unpack(output: Output, batches: bool, refusal: str) -> Iterator[Any]:
-    for learner_id in output.tally.withheld | output.tally.withheld_at_cut:
+def _unpack(output: Output, batches: bool) -> Iterator[Any]:
+    for learner_id, refusal in (output.tally.withheld | output.tally.withheld_at_cut).items():
         _LOGGER.warning("no policy for learner %r: %s", learner_id, refusal)
     for name, table in output.tables:
         for element in decoded(table).to_batches() if batches else as_rows(table):

@@ -23,7 +23,7 @@ END_OF_INPUT = Timestamp(micros=GlobalWindow().max_timestamp().micros // MILLISE
 class Plan:
     config: Config
     layout: Layout
-    carry: tuple[str, ...] | None  # given, the operator only joins
+    join_only: bool
     streaming: bool
     until: int | None
     overflow_folder: str | None = None  # for a bounded run in one process
@@ -36,7 +36,7 @@ class Plan:
 
     @cached_property
     def terms(self) -> dict[str, str]:
-        return terms_of(self.config, self.carry)
+        return terms_of(self.config, self.join_only)
 
     def tick_at_or_after(self, instant: int) -> int:
         return tick_at_or_after(instant, self.config.tick_micros)

@@ -42,6 +42,7 @@ def summarise(ledger: Ledger, config: Config, cut: int, format: str) -> dict[str
         **summary,
         "updates": tally.counts["updates"],
         "defaulted": tally.counts["defaulted"],
+        "clipped": tally.counts["clipped"],
         "late": {PLURAL[kind]: tally.rows(kind, "late") for kind in KINDS},
         "rejected": dict((tally.rejected("decision") + tally.rejected("loss")).most_common()),
         "learners": ledger.learners + len(tally.withheld_at_cut),
@@ -84,14 +85,14 @@ def problems(
         advice = (
             ": a log that has only failures needs --missing, the value of a decision without one"
         )
-        applies = config.missing_value is None and config.window is not None and not config.convex
+        applies = config.missing_value is None and config.window is not None
         found.append(
             f"all {updates:,} updates had the same loss, {tally.lowest_loss:g}, so there was "
             f"nothing to learn{advice if applies else ''}"
         )
     if withheld := sorted(tally.withheld_at_cut):
         others = f" and {len(withheld) - 1:,} more" if len(withheld) > 1 else ""
-        refusal = config.algorithm.refusal
+        refusal = tally.withheld_at_cut[withheld[0]]
         found.append(f"no policy was published for learner {withheld[0]!r}{others}: {refusal}")
     return found
 

@@ -58,13 +58,13 @@ def loop(request):
     config = Config(window=10, publish_every=1, learner=learner, params=params, key_groups=2)
     engine, rng, ticks = Engine(config), np.random.default_rng(0), []
     policy = engine.first_policy("shop")
-    assert policy.point == ((1, 0) if config.convex else None)
+    assert policy.point == ((1, 0) if not config.family.has_arms else None)
     for tick in range(1, 61):
         decisions, losses = [], []
         for number in range(30):
             choice = policy.choose(f"{tick}-{number}", ARMS, event_time=at(tick))
             decisions.append(choice.record)
-            if config.convex:
+            if not config.family.has_arms:
                 values = [math.dist(point, BEST_POINT) ** 2 for point in choice.points]
                 losses += [
                     loss(choice.decision_id, tick + 2, v, probe=k) for k, v in enumerate(values)
@@ -85,7 +85,7 @@ def published(ticks):
 
 def test_it_finds_the_best(loop):
     config, _, policy = loop
-    if config.convex:
+    if not config.family.has_arms:
         assert math.dist(policy.point, BEST_POINT) < 0.15
     else:
         assert policy.probabilities_for(ARMS)["b"] > 0.8
@@ -96,7 +96,7 @@ def test_every_policy_can_be_served(loop):
     rows = published(ticks).to_pylist()
     assert len(rows) == 58
     for row in rows:
-        if not config.convex:
+        if config.family.has_arms:
             assert min(row["probabilities"]) > 0 and sum(row["probabilities"]) == pytest.approx(1)
             continue
         for x, y in Policy.from_record(row).choose("any").points:

@@ -62,7 +62,7 @@ def divide(file: InputFile, needs: Needs, layout: Layout) -> list[Part]:
 def read(part: Part, needs: Needs, layout: Layout) -> Iterator[Batch]:
     examples = shape(part.file, layout)
     names_learners = "learner_id" in select(examples, needs, layout)
-    sought = {*needs.used, *layout.carry}.union(*layout.renames(needs.kind).values())
+    sought = {*needs.used, *layout.carry, *needs.carry}.union(*layout.renames(needs.kind).values())
     for chunk in text.read_chunks(part.file, layout, text.CHUNK_BYTES):
         _note_rare_keys(examples, chunk, sought)
         paths = select(examples, needs, layout)
