@@ -6,7 +6,8 @@ import pytest
 
 from delayed_ops.errors import SettingsError
 from delayed_ops.state import codec
-from delayed_ops.transforms import journal, messages
+from delayed_ops.transforms import messages
+from delayed_ops.transforms.cache import CACHE
 from tests.key_driver import KeyDriver
 from tests.steady_traffic import TICK, SteadyTraffic
 
@@ -64,7 +65,7 @@ def test_a_key_rebuilt_from_its_journal_gives_the_same_outputs():
     for number in range(30):
         decisions, losses, end = traffic.tick(number)
         elements = staying.packed(decisions, losses, end)
-        journal.CACHE.take(moving.plan, "0", None)
+        CACHE.take(moving.plan, "0", None)
         kept, rebuilt = (
             [(name, sorted(map(str, t.to_pylist()))) for out in outputs for name, t in out.tables]
             for outputs in (

@@ -10,7 +10,9 @@ import pytest
 
 from delayed_ops import Config, Engine, JoinDelayedLosses, LearnFromDelayedLosses
 from delayed_ops.errors import SettingsError
-from delayed_ops.transforms import WriteState, journal, key_group
+from delayed_ops.runtime import journal
+from delayed_ops.transforms import WriteState, key_group
+from delayed_ops.transforms.cache import CACHE
 from tests import compare
 from tests.logs import DEXP3, SECOND, START, Log, at, decision, loss, random_log, table
 from tests.running import run, run_stream, stream_inputs
@@ -73,7 +75,7 @@ def test_a_stream_gives_what_a_replay_gives(seed):
 @pytest.mark.parametrize("seed", range(100, 104))
 def test_retries_and_moves_change_no_result(seed, monkeypatch, tiny_thresholds):
     log, rng, injected = random_log(seed, size=40), random.Random(seed), Counter()
-    put, take = journal.CACHE.put, journal.CACHE.take
+    put, take = CACHE.put, CACHE.take
     failures_in_a_row = 0
 
     def put_then_fail(*args):
@@ -96,10 +98,10 @@ def test_retries_and_moves_change_no_result(seed, monkeypatch, tiny_thresholds):
         nonlocal failures_in_a_row
         failures_in_a_row = 0
 
-    monkeypatch.setattr(journal.CACHE, "put", put_then_fail)
-    monkeypatch.setattr(journal.CACHE, "take", take_or_have_moved)
+    monkeypatch.setattr(CACHE, "put", put_then_fail)
+    monkeypatch.setattr(CACHE, "take", take_or_have_moved)
     monkeypatch.setattr(key_group.JoinAndLearn, "finish_bundle", finish_bundle)
-    monkeypatch.setattr(journal, "ROWS_PER_MOVE", 1)
+    monkeypatch.setattr(journal, "ROWS_PER_STEP", 1)
     log = Log(Config(**log.config.to_json() | {"publish_every": 2}), log.decisions, log.losses)
     out = run_stream(LearnFromDelayedLosses(log.config), random_script(log, rng))
     assert injected["failures"] and injected["moves"]

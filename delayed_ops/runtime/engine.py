@@ -13,15 +13,15 @@ import pyarrow as pa
 from delayed_ops.columns import Layout, conform, from_rows
 from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError, StateError
-from delayed_ops.join.checks import check
-from delayed_ops.join.cut import cut_of, latest_times
 from delayed_ops.records import Kind, RecordName, arrow_schema
+from delayed_ops.runtime.driver import Driver
 from delayed_ops.runtime.shard import Shard
 from delayed_ops.serving.policy import Policy
 from delayed_ops.state import codec
 from delayed_ops.state import folder as state_folder
 from delayed_ops.state.folder import MANIFEST, Manifest
-from delayed_ops.tables.arrays import decoded, numbers
+from delayed_ops.tables.arrays import decoded
+from delayed_ops.tables.batch import Batch
 from delayed_ops.tables.output import TABLES, Output
 from delayed_ops.tables.tally import Tally
 from delayed_ops.times import BEFORE_ALL, to_datetime, to_micros
@@ -55,14 +55,13 @@ class Engine:
     def __init__(self, config: Config, *, layout: Layout | None = None) -> None:
         self.config = config
         self._layout = layout or Layout()
-        self._shard: Shard | None = Shard(config)
-        self._latest_losses: list[int] = []
+        self._driver: Driver | None = Driver(config)
         self._inputs: dict[str, Any] = {}
 
     @property
     def cut(self) -> datetime | None:
         """Every instant up to and including this one is done."""
-        done_until = self._whole_shard().done_until
+        done_until = self._whole_driver().shard.done_until
         return None if done_until == BEFORE_ALL else to_datetime(done_until)
 
     def advance(
@@ -74,29 +73,25 @@ class Engine:
         """
         if not (until is None or isinstance(until, datetime)):
             raise SettingsError(f"until is a datetime, not {until!r}")
-        shard, intake = self._whole_shard(), Output()
+        driver, intake = self._whole_driver(), Output()
         given: dict[Kind, Rows] = {"decision": decisions, "loss": losses}
         checked = {
-            kind: self._check(rows, kind, intake)
+            kind: driver.check(kind, self._batch(rows, kind), intake)
             for kind, rows in given.items()
             if rows is not None and len(rows)
         }
-        self._shard = None  # until it is known to be whole again
+        self._driver = None  # until it is known to be whole again
         for kind, events in checked.items():
-            shard.add(kind, events, intake.tally)
-        if "loss" in checked:
-            times = numbers(checked["loss"]["event_time"])
-            self._latest_losses = latest_times(self._latest_losses, times)
-        cut = cut_of(self._latest_losses) if until is None else to_micros(until)
-        outputs = [intake, *shard.advance(cut)]
-        self._shard = shard
+            driver.add(kind, events, intake.tally)
+        outputs = [intake, *driver.advance(None if until is None else to_micros(until))]
+        self._driver = driver
         withheld = {n: why for output in outputs for n, why in output.tally.withheld.items()}
         slots, policies, rejected = (_gather(name, outputs) for name in TABLES)
         return Step(slots, policies, rejected, withheld)
 
     def policies(self) -> pa.Table:
         """Every learner's policy at the cut, as rows with `final` set."""
-        return _gather("policies", [self._whole_shard().final_policies()])
+        return _gather("policies", [self._whole_driver().shard.final_policies()])
 
     def first_policy(self, learner_id: str = "default") -> Policy:
         """What to serve for a learner that has published nothing yet."""
@@ -107,7 +102,7 @@ class Engine:
     def pending(self) -> dict[str, int]:
         """How many `decisions` and `losses` are undecided. It reads the whole state."""
         tally = Tally()
-        self._whole_shard().snapshot().count_undecided(tally, "pending")
+        self._whole_driver().shard.snapshot().count_undecided(tally, "pending")
         return {
             "decisions": tally.rows("decision", "pending"),
             "losses": tally.rows("loss", "pending"),
@@ -120,8 +115,7 @@ class Engine:
         replaced = (
             Manifest.load(_reader(path), str(path)).parts if (path / MANIFEST).exists() else {}
         )
-        run = state_folder.run_blob(self.config, False, self._latest_losses, snapshots=1)
-        contents = [run, *codec.from_snapshot(self._whole_shard().snapshot())]
+        contents = self._whole_driver().state()
         notes = state_folder.write_parts(
             lambda name, data: (path / name).write_bytes(data), contents
         )
@@ -153,23 +147,20 @@ class Engine:
         manifest.check_fits(config)
         parts = (state_folder.read_part(_reader(path), *part) for part in manifest.parts.items())
         engine = cls(config, layout=layout)
-        engine._shard = Shard(config, codec.to_snapshot(p for part in parts for p in part))
-        engine._latest_losses, engine._inputs = manifest.latest_losses, manifest.inputs
+        start = codec.to_snapshot(blob for part in parts for blob in part)
+        engine._driver = Driver(config, start, latest_losses=manifest.latest_losses)
+        engine._inputs = manifest.inputs
         return engine
 
-    def _check(self, rows: Any, kind: Kind, output: Output) -> pa.Table:
-        if kind == "decision":
-            self.config.require_window()
+    def _batch(self, rows: Any, kind: Kind) -> Batch:
         if isinstance(rows, pa.Table | pa.RecordBatch):
-            batch = conform(rows, kind, self.config, self._layout)
-        else:
-            batch = from_rows(list(rows), kind, self.config, self._layout)
-        return check(batch, kind, self.config, output)
+            return conform(rows, kind, self.config, self._layout)
+        return from_rows(list(rows), kind, self.config, self._layout)
 
-    def _whole_shard(self) -> Shard:
-        if self._shard is None:
+    def _whole_driver(self) -> Driver:
+        if self._driver is None:
             raise StateError("an earlier advance failed half-way: load a saved state to go on")
-        return self._shard
+        return self._driver
 
 
 def _reader(folder: Path) -> state_folder.Read:

@@ -8,11 +8,10 @@ other and with the sink, although a runner may fire their timers one at a time.
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from delayed_ops.runtime.shard import Shard
+from delayed_ops.runtime.driver import Driver
 from delayed_ops.state import codec
 from delayed_ops.tables.output import Output
 from delayed_ops.threads import THREADS
-from delayed_ops.times import NEVER
 from delayed_ops.transforms import overflow
 
 _ROUND_BYTES = 24 << 20
@@ -28,9 +27,9 @@ class Round:
 
 
 class Ending:
-    def __init__(self, shard: Shard, cut: int, streaming: bool) -> None:
-        self._shard, self._cut, self._streaming = shard, cut, streaming
-        self.is_long = shard.size >= _ROWS_WORTH_A_THREAD
+    def __init__(self, driver: Driver, cut: int, streaming: bool) -> None:
+        self._driver, self._cut, self._streaming = driver, cut, streaming
+        self.is_long = driver.shard.size >= _ROWS_WORTH_A_THREAD
         self._next = _POOL.submit(self._work)
 
     def next_round(self) -> Round:
@@ -40,7 +39,7 @@ class Ending:
         return done
 
     def _work(self) -> Round:
-        shard, done, sizes = self._shard, Round(), list[int]()
+        shard, done, sizes = self._driver.shard, Round(), list[int]()
         for output in shard.advance(self._cut, lambda: sum(sizes) < _ROUND_BYTES):
             done.outputs.append(output)
             sizes.append(output.nbytes)
@@ -48,11 +47,10 @@ class Ending:
         done.done_until = shard.done_until
         if shard.done_until < self._cut:
             return done
-        while self._streaming and (tick := shard.late_loss_instant()) < NEVER:
-            done.outputs += shard.advance(tick)
-        snapshot, last = shard.snapshot(), shard.final_policies()
-        snapshot.count_undecided(last.tally, "pending")
+        if self._streaming:
+            done.outputs += self._driver.use_late_losses()
+        last = self._driver.final_output()
         last.tally.counts["key_groups_finished"] = 1
         done.outputs.append(last)
-        done.state = codec.from_snapshot(snapshot)
+        done.state = codec.from_snapshot(shard.snapshot())
         return done

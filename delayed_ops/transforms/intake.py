@@ -10,9 +10,9 @@ from apache_beam.transforms.window import GlobalWindows, SlidingWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, Timestamp
 
 from delayed_ops.columns import conform, from_rows
-from delayed_ops.join.checks import check
 from delayed_ops.join.cut import latest_times
 from delayed_ops.records import Kind
+from delayed_ops.runtime import driver
 from delayed_ops.tables.arrays import numbers
 from delayed_ops.tables.batch import Batch, BatchSource
 from delayed_ops.tables.output import Output
@@ -92,9 +92,7 @@ class Intake(LeanDoFn):
         plan, checked = self._plan, _Checked()
         start_cut = plan.start_cut if plan.streaming else BEFORE_ALL
         for batch in batches:
-            if self._kind == "decision":
-                plan.config.require_window()
-            events = check(batch, self._kind, plan.config, checked.output, start_cut)
+            events = driver.checked(batch, self._kind, plan.config, checked.output, start_cut)
             for key, blob in messages.by_key_group(plan.config.key_groups, self._kind, events):
                 sent = self._overflow.stub_for(blob) if self._overflow else blob
                 checked.to_groups.append((key, sent))

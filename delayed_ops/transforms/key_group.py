@@ -1,6 +1,6 @@
 """The stateful DoFn: it buffers a key group's rows, and joins and learns in an event-time timer."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,13 +16,15 @@ from apache_beam.transforms.userstate import (
 from apache_beam.utils.timestamp import Timestamp
 
 from delayed_ops.records import KINDS
-from delayed_ops.runtime.shard import Shard
+from delayed_ops.runtime import journal
+from delayed_ops.runtime.driver import Driver
 from delayed_ops.state import codec
 from delayed_ops.state.fit import check_fit
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.tally import Tally
 from delayed_ops.times import BEFORE_ALL, NEVER
-from delayed_ops.transforms import journal, messages
+from delayed_ops.transforms import messages, overflow
+from delayed_ops.transforms.cache import CACHE
 from delayed_ops.transforms.ending import Ending, Round
 from delayed_ops.transforms.lean import LeanDoFn
 from delayed_ops.transforms.plan import END_OF_INPUT, Plan
@@ -115,45 +117,43 @@ class JoinAndLearn(LeanDoFn):
 
     def _tick(self, key: str, header: _Header, inbox: Any, entries: Any) -> Iterator[Output]:
         arrived, intake = list(inbox.read()) if header.has_arrivals else [], Output()
-        shard = journal.CACHE.take(self._plan, key, header.token)
-        shard = shard or self._stored_shard(header, arrived, entries)
-        arrived = list(filter(journal.holds_rows, arrived))
-        header.stored_rows += journal.add_rows(shard, arrived, intake.tally) + journal.ROWS_PER_MOVE
+        driver = CACHE.take(self._plan, key, header.token)
+        driver = driver or self._stored_driver(header, arrived, entries)
+        arrived, shard = list(filter(journal.holds_rows, arrived)), driver.shard
+        rows = _add_rows(driver, arrived, intake.tally)
         yield intake
-        yield from journal.move(shard, header.watermark, header.cut)
+        yield from driver.follow(header.watermark, header.cut)
 
         if header.has_arrivals:
             inbox.clear()
-        if header.step and header.stored_rows <= 2 * shard.size + 4 * journal.ROWS_PER_MOVE:
-            added = [*arrived, journal.move_blob(header.watermark, header.cut)]
-        else:
+        stored = journal.Journal(header.step, header.stored_rows)
+        replaces, added = stored.record(driver, arrived, rows, header.watermark, header.cut)
+        if replaces:
             entries.clear()
-            added = codec.from_snapshot(shard.snapshot())
-            header.step, header.stored_rows = 0, shard.size
-        for blob in added:
-            entries.add((header.step, blob))
-        header.step += 1
+        for entry in added:
+            entries.add(entry)
+        header.step, header.stored_rows = stored.step, stored.stored_rows
         header.has_arrivals = False
         header.done_until, header.late_until = shard.done_until, shard.late_until
         header.next_instant = shard.next_instant
         if header.done_until >= header.cut:
             self._wake_for(header, shard.late_loss_instant())
-        header.token = journal.CACHE.put(self._plan, key, shard)
+        header.token = CACHE.put(self._plan, key, driver)
 
     def _finish(
         self, key: str, header: _Header, cell: Any, inbox: Any, entries: Any, timer: Any
     ) -> Iterator[Any]:
         """One round. The inbox stays where it is until all is done, so any round can be redone."""
         plan, intake = self._plan, Output()
-        ending = journal.CACHE.take(plan, key, header.token)
+        ending = CACHE.take(plan, key, header.token)
         if not isinstance(ending, Ending):
             arrived = list(inbox.read()) if header.has_arrivals else []
-            shard = ending or self._stored_shard(header, arrived, entries)
+            driver = ending or self._stored_driver(header, arrived, entries)
             tally = Tally() if header.rounds else intake.tally
-            journal.add_rows(shard, filter(journal.holds_rows, arrived), tally)
-            for _ in shard.advance(header.done_until):
+            _add_rows(driver, filter(journal.holds_rows, arrived), tally)
+            for _ in driver.advance(header.done_until):
                 pass  # Earlier rounds gave these outputs.
-            ending = Ending(shard, header.cut, plan.streaming)
+            ending = Ending(driver, header.cut, plan.streaming)
         # A long ending's first firing only starts it, and lets the other groups start theirs.
         waits = header.rounds or not ending.is_long
         done = ending.next_round() if waits else Round(header.done_until)
@@ -161,7 +161,7 @@ class JoinAndLearn(LeanDoFn):
             yield from messages.in_bounded_parts(output)
         if done.state is None:
             header.done_until, header.rounds = done.done_until, header.rounds + 1
-            header.token = journal.CACHE.put(plan, key, ending)
+            header.token = CACHE.put(plan, key, ending)
             self._commit(header, cell, timer)
             return
         for blob in done.state:
@@ -169,10 +169,15 @@ class JoinAndLearn(LeanDoFn):
         for state in (cell, inbox, entries):
             state.clear()
 
-    def _stored_shard(self, header: _Header, arrived: list[bytes], entries: Any) -> Shard:
+    def _stored_driver(self, header: _Header, arrived: list[bytes], entries: Any) -> Driver:
+        plan = self._plan
         if header.step:
-            return journal.rebuild(self._plan, entries.read())
-        return journal.first_shard(self._plan, arrived, header.first_done_until)
+            return journal.rebuild(plan.config, entries.read(), join_only=plan.join_only)
+        start = codec.to_snapshot(blob for blob in arrived if not journal.holds_rows(blob))
+        start.done_until = header.first_done_until
+        start.late_until = max(start.done_until, plan.start_late_until)
+        new = Driver.for_stream if plan.streaming else Driver
+        return new(plan.config, start, join_only=plan.join_only)
 
     def _wake_for_cut(self, header: _Header) -> None:
         if header.cut > header.done_until:
@@ -200,3 +205,13 @@ class JoinAndLearn(LeanDoFn):
         cell.write(codec.pack("header", header=vars(header)))
         if (due := self._due(header)) is not None:
             timer.set(due)
+
+
+def _add_rows(driver: Driver, arrived: Iterable[bytes], tally: Tally) -> int:
+    """Return how many rows these blobs had."""
+    rows = 0
+    for blob in arrived:
+        table = overflow.table_of(blob)
+        driver.shard.add(codec.header_of(blob)["kind"], table, tally)
+        rows += len(table)
+    return rows
