@@ -1,12 +1,15 @@
 import hashlib
+import math
 import subprocess
 import sys
 from collections import Counter
+from decimal import Decimal
 
 import fastavro.validation
+import numpy as np
 import pytest
 
-from delayed_ops import Policy
+from delayed_ops import Config, Engine, Policy
 from delayed_ops.errors import InputError
 from delayed_ops.records import avro_schema
 
@@ -33,6 +36,49 @@ def shares(policy, arms=None):
 )
 def test_arms_are_served_as_often_as_their_logged_probability(arms, expected):
     assert shares(Policy.from_record(ROW), arms) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "logged"),
+    [(b"abc", "abc"), (12.0, "12"), (np.int64(7), "7"), (Decimal("3"), "3"), (0, "0")],
+)
+def test_an_id_is_logged_as_a_loss_would_name_it(given, logged):
+    choice, engine = Policy().choose(given, [given]), Engine(Config(window=60))
+    assert (choice.decision_id, choice.arm) == (logged, logged)
+    loss = {"decision_id": given, "event_time": choice.event_time, "loss": 0.5}
+    assert engine.advance([choice.record], [loss]).slots["decision_id"].to_pylist() == [logged]
+
+
+@pytest.mark.parametrize(
+    "given", [None, "", b"", b"\xff", 1.5, 2.0**60, math.nan, (1, 2)], ids=repr
+)
+def test_an_id_that_could_never_join_is_refused(given):
+    with pytest.raises(InputError, match="text, a whole number or a UUID"):
+        Policy().choose(given, ["a"])
+
+
+@pytest.mark.parametrize(
+    ("min_share", "arms", "expected"),
+    [
+        ("0.2", None, {"a": 0.6 * 0.8 / 0.9, "b": 0.3 * 0.8 / 0.9, "c": 0.2}),
+        ("0.3", None, {"a": 0.4, "b": 0.3, "c": 0.3}),
+        ("0.9", None, {"a": 1 / 3, "b": 1 / 3, "c": 1 / 3}),
+        ('{"c": 0.5}', ["b", "c"], {"b": 0.5, "c": 0.5}),
+        ('{"c": 0.5}', ["a", "b"], {"a": 2 / 3, "b": 1 / 3}),
+    ],
+)
+def test_min_share_holds_among_the_arms_offered(min_share, arms, expected):
+    policy = Policy.from_record(ROW | {"min_share": min_share})
+    assert shares(policy, arms) == pytest.approx(expected)
+
+
+def test_the_record_has_what_was_offered_and_the_context():
+    context = {"age": 31}
+    choice = Policy().choose("d", {"y": {"topic": "art"}, "x": None}, context=context)
+    context["age"] = 0
+    assert choice.record["candidates"] == [{"arm": "x"}, {"arm": "y", "topic": "art"}]
+    assert (choice.record["context"], choice.probability) == ({"age": 31}, 0.5)
+    assert Policy().choose("d", choice.record["candidates"]) == choice
 
 
 def test_a_learner_without_a_policy_is_uniform():

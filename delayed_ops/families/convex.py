@@ -47,6 +47,7 @@ class ConvexFamily(Family):
         super().__init__(algorithm)
         self.dimensions = algorithm.dimensions
         self.probes = self.dimensions + 1
+        self.policy_size = self.dimensions  # the numbers that the algorithm's `policy` writes
 
     def check_settings(self, config: "Config") -> None:
         if config.window is None:
@@ -69,7 +70,10 @@ class ConvexFamily(Family):
         return 0.0 - values if config.outcome == "reward" else values.copy()
 
     def model(self, config: "Config", arm_names: Interner) -> Model:
-        return ConvexModel(config, self.dimensions)
+        return ConvexModel(config, self)
+
+    def policy_columns(self, policies: Array) -> dict[str, pa.Array]:
+        return {"point": lists(np.full(len(policies), self.dimensions), arrow(policies.ravel()))}
 
     def _faults(self, columns: dict[str, pa.Array]) -> Iterator[Fault]:
         dimensions = self.dimensions
@@ -89,9 +93,10 @@ class ConvexFamily(Family):
 
 
 class ConvexModel(Model):
-    def __init__(self, config: "Config", dimensions: int) -> None:
+    def __init__(self, config: "Config", family: ConvexFamily) -> None:
         super().__init__(config)
-        self._dimensions, self._tables = dimensions, Tables(config.algorithm)
+        self._family, self._dimensions = family, family.dimensions
+        self._tables = Tables(config.algorithm)
         self._addresses = addresses_of(config.algorithm, _FUNCTIONS)
         self._fates = Growing(np.int64, width=2)  # each learner's decisions: incomplete, learned
 
@@ -143,14 +148,14 @@ class ConvexModel(Model):
         lessons: tuple[Array, ...],
     ) -> None:
         count, memory = len(publications), self._tables.memory
-        points, deltas = np.empty((count, self._dimensions)), np.empty(count)
+        points, deltas = np.empty((count, self._family.policy_size)), np.empty(count)
         lacking = np.empty(count, bool)
         tables = memory.pool.reshape(-1, self._dimensions, memory.pool.shape[1])
         state = memory.params, memory.shared, tables, self._fates.values
         _teach(self._addresses, *state, first_new, publications, points, deltas, lacking, *lessons)
         if not count:
             return
-        own = {"point": lists(np.full(count, self._dimensions), arrow(points.ravel()))}
+        own = self._family.policy_columns(points)
         policies = policy_rows(
             self.config, publications, names, final, own | {"delta": arrow(deltas)}
         )

@@ -13,6 +13,8 @@ __all__ = ["BUILT_IN", "ArmLearner", "ConvexLearner", "Learner", "create", "name
 BUILT_IN = {
     "adaptive-dexp3": "delayed_ops.learners.adaptive_dexp3:AdaptiveDexp3",
     "adaptive-dbgd": "delayed_ops.learners.adaptive_dbgd:AdaptiveDbgd",
+    "contextual": "delayed_ops.learners.contextual:Contextual",
+    "one-point": "delayed_ops.learners.one_point:OnePoint",
     "dexp3": "delayed_ops.learners.dexp3:Dexp3",
     "dbgd": "delayed_ops.learners.dbgd:Dbgd",
 }

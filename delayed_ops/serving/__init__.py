@@ -1,5 +1,6 @@
 """Serving a published policy. Nothing here imports more than numpy."""
 
-from delayed_ops.serving.policy import Choice, Policy, draw
+from delayed_ops.serving.choice import Choice, draw
+from delayed_ops.serving.policy import Policy
 
 __all__ = ["Choice", "Policy", "draw"]
