@@ -17,6 +17,7 @@ __all__ = [
     "JoinDelayedLosses",
     "LearnFromDelayedLosses",
     "Policy",
+    "load_policies",
 ]
 
 # Loaded on first use, so that a server that needs `Policy` pays for neither Beam nor numba.
@@ -27,6 +28,7 @@ _MODULES = {
     "JoinDelayedLosses": "transforms",
     "LearnFromDelayedLosses": "transforms",
     "Policy": "serving",
+    "load_policies": "serving.loading",
 }
 
 

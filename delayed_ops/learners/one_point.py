@@ -1,7 +1,7 @@
 """A convex learner for a service that can show each visitor only one point.
 
 It fits a smooth curve of the loss along each axis, by Bayesian regression on the logged points,
-and serves around the places that may still be the lowest. docs/learners.md explains the rule.
+and serves around the places that may still be the lowest. docs/one-point.md explains the rule.
 """
 
 import math
@@ -22,11 +22,12 @@ OWN, WITH_NEXT, SUMS, CURVE = (5 + n * _KNOTS for n in range(4))
 # The shared numbers.
 UPDATES, FITTED_AT, LEVEL, WEIGHT, SQUARES = range(5)
 
-_BEND = 12.0  # how sharply a curve may bend, in its height over the domain's width squared
-_LEAST_HEIGHT = 0.3  # of a curve, in standard deviations of a loss
-_LINEAR, _QUADRATIC = 1.0, 0.5  # A place that trails by z errors weighs exp(-1.0·z - 0.5·z²).
-_FADING = 0.3  # Of n updates, the i-th counts (i / n) to this power, for each further axis too.
-_LONGEST_MEMORY = 500_000  # updates
+_BEND = 10.0  # how sharply a curve may bend, in its height over the domain's width squared
+_LEAST_HEIGHT = 0.2  # of a curve, in standard deviations of a loss
+# A place that trails by z standard errors has the weight exp(-_GREED·z - z²/2). Several axes
+# share the greed, as each curve is bent by where the others were served.
+_GREED = 3.0
+_MEMORY = 200_000  # updates
 _LEAST_SPREAD = 0.3  # in knots
 _HUGE = 1e100
 
@@ -132,16 +133,13 @@ def _curve_at(row: Floats, x: float) -> float:
 @compiled
 def _refit(shared: Floats, table: Floats) -> None:
     noise = shared[SQUARES] / shared[WEIGHT]
-    fresh = shared[UPDATES] - shared[FITTED_AT]
-    # With several axes, early losses also tell of places on the others that have been left.
-    fading = _FADING * min(len(table) ** 2, 9)
-    kept = math.exp(-fresh * max(fading / shared[UPDATES], 1 / _LONGEST_MEMORY))
+    kept = math.exp((shared[FITTED_AT] - shared[UPDATES]) / _MEMORY)
     shared[FITTED_AT] = shared[UPDATES]
     if noise < 1 / _HUGE:  # All losses have been alike, as before the first purchase.
         return
     level = 0.0
     for k in range(len(table)):
-        level += _fit_axis(table[k], noise) / len(table)
+        level += _fit_axis(table[k], noise, _GREED / math.sqrt(len(table))) / len(table)
         for cell in range(OWN, CURVE):
             table[k, cell] *= kept
     shared[LEVEL] += level
@@ -150,7 +148,7 @@ def _refit(shared: Floats, table: Floats) -> None:
 
 
 @compiled
-def _fit_axis(row: Floats, noise: float) -> float:
+def _fit_axis(row: Floats, noise: float, greed: float) -> float:
     """Fit the curve, and choose where to serve. Move the curve's mean over the points served out
     of it and its sums, and return that mean."""
     height = max(row[HEIGHT], _LEAST_HEIGHT * math.sqrt(noise))
@@ -178,7 +176,7 @@ def _fit_axis(row: Floats, noise: float) -> float:
     for i in range(_KNOTS):
         variance = covariance[i, i] + covariance[best, best] - 2 * covariance[i, best]
         z = (curve[i] - curve[best]) / math.sqrt(noise * max(variance, 1e-30))
-        weight = math.exp(-z * (_LINEAR + _QUADRATIC * z))
+        weight = math.exp(-z * (greed + z / 2))
         weights, first, second = weights + weight, first + weight * i, second + weight * i * i
     row[MIDDLE], row[HEIGHT] = first / weights, curve.max() - curve[best]
     row[SPREAD] = math.sqrt(max(second / weights - row[MIDDLE] ** 2, _LEAST_SPREAD**2))
