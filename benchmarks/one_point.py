@@ -62,6 +62,11 @@ def _two_crowds(rng: np.random.Generator) -> Shop:
     return Shop(lambda x: (sizes / (1 + np.exp((x[:, :1] - ends) / 2))).sum(axis=1))
 
 
+def _cliff(rng: np.random.Generator) -> Shop:
+    edge = rng.choice([20, 25, 30, 40])
+    return Shop(lambda x: 0.16 * np.exp(-x[:, 0] / 60) * np.where(x[:, 0] < edge, 1, 0.5))
+
+
 def _five_settings(rng: np.random.Generator, turned: bool = False) -> Shop:
     price, best = _logistic(rng), rng.uniform(10, 45, 4)
     axes = np.linalg.qr(rng.normal(size=(4, 4))).Q if turned else np.eye(4)
@@ -73,13 +78,14 @@ def _five_settings(rng: np.random.Generator, turned: bool = False) -> Shop:
     return Shop(chance, 5, 200_000)
 
 
-# The learner's constants were chosen on the first three.
+# The learner's constants were chosen on the first three, and its way of serving on the fourth.
 SHOPS: dict[str, Callable[[np.random.Generator], Shop]] = {
     "logistic demand": _logistic,
     "exponential demand": _exponential,
     "5 dimensions": _five_settings,
+    "two crowds": _two_crowds,
     "linear demand (not fitted)": _linear,
-    "two crowds (not fitted)": _two_crowds,
+    "a cliff at a round price (not fitted)": _cliff,
     "5 dimensions that interact (not fitted)": lambda rng: _five_settings(rng, turned=True),
 }
 
@@ -89,12 +95,11 @@ def one_point(shop: Shop, rng: np.random.Generator) -> Array:
     domain = {"lower": [LOW] * shop.dimensions, "upper": [HIGH] * shop.dimensions}
     settings = {"window": WINDOW, "outcome": "reward", "publish_every": TICK}
     engine = Engine(Config(**settings, learner="one-point", params=domain))
-    policy, earned = engine.first_policy(), []
+    policy, earned, salt = engine.first_policy(), [], rng.integers(2**62)
     for start in range(1, shop.visitors, TICK):
         seconds = np.arange(start, start + TICK)
-        # As `Policy.choose` scatters them, for all the tick's visitors at once.
-        points = rng.normal(policy.point, policy.model["spreads"], (TICK, shop.dimensions))
-        points, ids = points.clip(LOW, HIGH), pa.array(seconds).cast("str")
+        points = np.array([policy.choose(f"{salt}-{second}").point for second in seconds])
+        ids = pa.array(seconds).cast("str")
         bought, known = rng.random(TICK) < shop.chance(points), _known(seconds, rng)
         served = lists(np.full(TICK, shop.dimensions), pa.array(points.ravel()))
         decisions = {"event_time": pa.array(seconds * SECOND, TIMESTAMP), "point": served}
@@ -142,6 +147,8 @@ def row(name: str, seeds: range) -> str:
 
 if __name__ == "__main__":
     first = int(sys.argv[1]) if sys.argv[1:] else 1000
-    print("| shop | last fifth, median | runs at 90% | regret | Thompson's |\n" + "| --- " * 5 + "|")
+    print(
+        "| shop | last fifth, median | runs at 90% | regret | Thompson's |\n" + "| --- " * 5 + "|"
+    )
     for shop_name in SHOPS:
         print(row(shop_name, range(first, first + 20)), flush=True)

@@ -11,6 +11,7 @@ Kind = Literal["decision", "loss"]
 KINDS: tuple[Kind, Kind] = ("decision", "loss")
 RecordName = Literal["decisions", "losses", "slots", "policies", "rejected"]
 
+DEFAULT_LEARNER = "default"  # of an input that has no learner_id
 TIMESTAMP = pa.timestamp("us", tz="UTC")
 _PRIMITIVES = {
     "string": pa.string(),

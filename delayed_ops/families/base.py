@@ -99,6 +99,9 @@ class Model(ABC):
     def publish(self, publications: Array, names: Names, final: bool, output: Output) -> None:
         """Publish these learners' policies as they stand."""
 
+    def finish(self, output: Output) -> None:  # noqa: B027
+        """An advance is over: publish what `learn` has held back."""
+
     def changed_by(self, decisions: pa.Table, learners: Array) -> Array:
         """Which of these decisions would change their learner's policy merely by opening."""
         return np.full(len(learners), self.watches_open)
@@ -106,6 +109,13 @@ class Model(ABC):
     @abstractmethod
     def export(self) -> dict[str, pa.Array]:
         """Columns with a row for each learner, as `restore` takes them."""
+
+    def export_open(self, names: Names) -> pa.Table | None:
+        """What it keeps for each open decision, in rows that have a `learner_id`."""
+        return None
+
+    def restore_open(self, rows: pa.Table, learners: Array) -> None:  # noqa: B027
+        """Take those rows back, in any order, with their learners' codes. It follows `restore`."""
 
     @abstractmethod
     def restore(self, learners: pa.Table, still_open: Steps) -> None:

@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from delayed_ops.families.base import Columns
 from delayed_ops.families.convex import ConvexFamily
 from delayed_ops.learners import ConvexLearner
+from delayed_ops.learners.one_point import KNOTS
 from delayed_ops.tables.arrays import Array, arrow, lists
 
 
@@ -18,14 +19,14 @@ class OnePointFamily(ConvexFamily):
 
     def __init__(self, algorithm: ConvexLearner) -> None:
         super().__init__(algorithm)
-        self.probes, self.policy_size = 1, 2 * self.dimensions
+        self.probes, self.policy_size = 1, (1 + KNOTS) * self.dimensions
 
     def policy_columns(self, policies: Array) -> dict[str, pa.Array]:
-        points, spreads = np.hsplit(policies, 2)
-        texts = arrow(spreads.ravel()).cast(pa.string())
-        joined = pc.binary_join(lists(np.full(len(spreads), self.dimensions), texts), ",")
+        points, shares = np.hsplit(policies, [self.dimensions])
+        texts = arrow(shares.ravel().round(6)).cast(pa.string())
+        joined = pc.binary_join(lists(np.full(len(shares), shares.shape[1]), texts), ",")
         domain = json.dumps(self.algorithm.params.tolist())
-        start = f'{{"kind":"one_point","domain":{domain},"spreads":['
+        start = f'{{"kind":"one_point","domain":{domain},"shares":['
         model = pc.binary_join_element_wise(start, joined, "]}", "")
         return super().policy_columns(points) | {"model": model}
 

@@ -1,5 +1,6 @@
 """The join: checked rows in, updates and rejected rows out."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,8 +12,10 @@ from delayed_ops.errors import LimitError
 from delayed_ops.join import join_loop as loop
 from delayed_ops.join.slots import Updates
 from delayed_ops.join.store import Store
-from delayed_ops.records import Kind
-from delayed_ops.tables.arrays import Array, Growing, labelled
+from delayed_ops.join.unnamed import UnnamedLosses
+from delayed_ops.records import DEFAULT_LEARNER, Kind
+from delayed_ops.tables.arrays import Array, Growing, arrow, concat, labelled, nulls, numbers, whole
+from delayed_ops.tables.batch import UNNAMED
 from delayed_ops.tables.events import LOGGED_ID, instants
 from delayed_ops.tables.interner import ABSENT, Interner
 from delayed_ops.tables.output import Output
@@ -33,6 +36,7 @@ class Join:
         self.arm_names.codes(pa.array(config.arms or (), pa.string()))
         self.counters = Growing(loop.LEARNER)
         self._store = Store(config, self.learner_ids, self.arm_names)
+        self._unnamed = UnnamedLosses(config.window_micros, self._store, self.learner_ids)
         self._rejections = Growing(np.int64)
         self._rules = np.zeros(1, loop.RULES)
         self._rules[0] = (
@@ -54,7 +58,7 @@ class Join:
         return Names(self.learner_ids.texts, self.arm_names.texts)
 
     def open_rows(self, done_until: int) -> int:
-        return self._store.open_rows(done_until)
+        return self._store.open_rows(done_until) + self._unnamed.open_rows
 
     @property
     def next_deadline(self) -> int:
@@ -64,7 +68,8 @@ class Join:
             *store.decisions.values["time"][at["closing"] :][:1],
             *store.losses.values["time"][at["expiring"] :][:1],
         ]
-        return int(min(firsts)) + self._config.window_micros if firsts else NEVER
+        own = int(min(firsts)) + self._config.window_micros if firsts else NEVER
+        return min(own, self._unnamed.next_deadline)
 
     def run(
         self, decisions: pa.Table | None, losses: pa.Table | None, until: int, output: Output
@@ -74,7 +79,7 @@ class Join:
         seen = len(store)
         if decisions is not None:
             store.add_decisions(decisions)
-        if losses is not None:
+        if losses := self._with_learners(losses):
             store.add_losses(losses)
         closing = max(0, store.decisions_closed_by(until) - int(store.cursors["closing"][0]))
         results = self._room_for(len(store) - seen, closing)
@@ -82,16 +87,22 @@ class Join:
 
         at = store.cursors[0]
         self._record_rejections(results.rejections[: at["rejections"]], output)
+        if unmatched := self._unnamed.unmatched(until):
+            codes = np.full(len(unmatched), loop.UNMATCHED_LOSS)
+            output.reject("loss", unmatched, loop.REASONS, codes, labelled(codes, self._details))
         output.tally.count("loss", "applied", at["applied_losses"])
         updates = self._as_updates(results, until)
         self._stay_bounded(until)
         return updates
 
-    def export(self, done_until: int) -> tuple[pa.Table, pa.Table]:
-        """The open decisions and losses, as `restore` takes them."""
-        return self._store.open_decisions(done_until), self._store.open_losses()
+    def export(self, done_until: int) -> tuple[pa.Table, pa.Table, pa.Table | None]:
+        """The open decisions, losses and unnamed losses, as `restore` takes them."""
+        store = self._store
+        return store.open_decisions(done_until), store.open_losses(), self._unnamed.export()
 
-    def restore(self, decisions: pa.Table | None, losses: pa.Table | None) -> Updates:
+    def restore(
+        self, decisions: pa.Table | None, losses: pa.Table | None, unnamed: pa.Table | None
+    ) -> Updates:
         """Give the steps that opened these rows, where they are watched."""
         store = Store(self._config, self.learner_ids, self.arm_names)
         store.take_room_from(self._store)
@@ -100,6 +111,9 @@ class Join:
             store.add_decisions(decisions)
         if losses:
             store.add_losses(losses)
+        self._unnamed = UnnamedLosses(self._config.window_micros, store, self.learner_ids)
+        if unnamed:
+            self._unnamed.restore(unnamed)
         results = self._room_for(len(store) if self._rules["watched"][0] else 0, 0)
         loop.relink(self._book(), self._rules, store.cursors, results)
         reopened = self._as_updates(results, BEFORE_ALL)
@@ -125,8 +139,22 @@ class Join:
         has_held = keys != ABSENT
         has_held[has_held] = self._book().keys["first_held"][keys[has_held]] != loop.NONE
         closes = instants(decisions) + config.window_micros <= through
+        has_held |= self._unnamed.open_rows > 0
         due = has_held & (closes | (config.release == "arrival")) | closes & has_missing
         return np.concatenate([closing["learner"][updates], learners[due]])
+
+    def _with_learners(self, losses: pa.Table | None) -> pa.Table | None:
+        """The losses to join now, with a copy for each learner in place of one that names none."""
+        unnamed = None
+        if losses and UNNAMED in losses.column_names:
+            flags, losses = losses[UNNAMED], losses.drop_columns(UNNAMED)
+            # Where the decisions name no learner either, there is nothing to look up.
+            if self.learner_ids.texts[:2].to_pylist() != [DEFAULT_LEARNER]:
+                shared = numbers(flags.fill_null(False)) & ~nulls(whole(losses["decision_id"]))
+                unnamed, losses = losses.filter(arrow(shared)), losses.filter(arrow(~shared))
+        if (unnamed or self._unnamed.open_rows) and (copies := self._unnamed.copies(unnamed)):
+            return concat([losses, copies]).combine_chunks() if losses else copies
+        return losses
 
     def _book(self) -> loop.Book:
         self.counters.grow_to(len(self.learner_ids))
@@ -155,14 +183,17 @@ class Join:
                 f"{open_rows:,} rows are open in one key group, past the limit of "
                 f"{limits.MAX_PENDING_ROWS:,}: shorten the window, or raise key_groups"
             )
-        if len(self._store) - open_rows > _COMPACTION_RATIO * open_rows + _COMPACTION_SLACK:
+        if (
+            len(self._store) + len(self._unnamed) - open_rows
+            > _COMPACTION_RATIO * open_rows + _COMPACTION_SLACK
+        ):
             self.restore(*self.export(done_until))
 
-    def _record_rejections(self, rejections: Array, output: Output) -> None:
-        if not len(rejections):
-            return
+    @cached_property
+    def _details(self) -> pa.Array:
+        """For each of the join's reasons."""
         window = describe_duration(self._config.window_micros)
-        details = pa.array(
+        return pa.array(
             [
                 f"a decision with this id was still open, within the window of {window}",
                 f"its loss, or some probe's, did not come within the window of {window}",
@@ -173,21 +204,29 @@ class Join:
                 f"its decision did not get all its probes within the window of {window}",
             ]
         )
+
+    def _record_rejections(self, rejections: Array, output: Output) -> None:
+        if not len(rejections):
+            return
         rows, reasons = np.divmod(rejections, 1 << loop.REASON_BITS)
         store, of_decision = self._store, reasons <= loop.NO_LOSS
 
         def reject(kind: Kind, named: dict[str, Any], codes: Array) -> None:
-            output.reject(kind, pa.table(named), loop.REASONS, codes, labelled(codes, details))
+            output.reject(
+                kind, pa.table(named), loop.REASONS, codes, labelled(codes, self._details)
+            )
 
         if of_decision.any():
             named = store.identify(store.decisions.values, rows[of_decision])
             reject("decision", named, reasons[of_decision])
-        if not of_decision.all():
-            named = store.identify(store.losses.values, rows[~of_decision])
+        of_loss = ~of_decision
+        of_loss[of_loss] = ~store.losses.values["extra"][rows[of_loss]]
+        if of_loss.any():
+            named = store.identify(store.losses.values, rows[of_loss])
             if self._config.window is None:
-                side = store.loss_side.take(rows[~of_decision])
+                side = store.loss_side.take(rows[of_loss])
                 named["decision_id"] = side.get(LOGGED_ID, named["decision_id"])
-            reject("loss", named, reasons[~of_decision])
+            reject("loss", named, reasons[of_loss])
 
     def _as_updates(self, results: loop.Results, until: int) -> Updates:
         store, at = self._store, self._store.cursors[0]

@@ -53,6 +53,7 @@ LOSS = _record(
     status="u1",
     defaulted="?",
     preloaded="?",
+    extra="?",
 )
 KEY = _record(decision="i4", first_held="i4", last_held="i4")
 LEARNER = _record(real_slots="i8", updates="i8")
@@ -305,7 +306,7 @@ def _decide(book: Book, rules: Any, at: Any, results: Results, row: int, now: in
         at.open_losses -= 1
         if complete:
             loss.status = GONE
-            at.applied_losses += 1
+            at.applied_losses += not loss.extra
         else:
             _reject(at, results, loss, loss_row, INCOMPLETE_PROBES)
         loss_row = loss.next

@@ -86,9 +86,9 @@ class Store:
             anonymous = numbers(ids.is_null())
             keys, groups = np.where(anonymous, NONE, keys), np.where(anonymous, ~learners, keys)
         fields |= {"key": keys, "value": numbers(table[events.VALUE])}
-        for name, column in (("defaulted", events.DEFAULTED), ("preloaded", events.PRELOADED)):
+        for column in (events.DEFAULTED, events.PRELOADED, events.EXTRA):
             if column in table.column_names:
-                fields[name] = numbers(table[column].fill_null(False))
+                fields[column.lstrip("_")] = numbers(table[column].fill_null(False))
         if self._config.family.probes > 1:
             fields["probe"] = numbers(table["probe"])
         fields["fingerprint"] = self._fingerprints_of(table, fields, groups)
@@ -116,6 +116,8 @@ class Store:
         rows = np.flatnonzero(np.isin(records["status"], (join_loop.HELD, join_loop.ATTACHED)))
         columns = self._as_columns(records, rows, self.loss_side)
         columns[events.VALUE] = arrow(records["value"][rows])
+        if (extra := records["extra"][rows]).any():
+            columns[events.EXTRA] = arrow(extra)
         if self._config.family.probes > 1:
             columns["probe"] = arrow(records["probe"][rows].astype(np.int64))
         return pa.table(columns)

@@ -13,12 +13,12 @@ from delayed_ops.compiled import compiled, inlined
 from delayed_ops.learners.base import ConvexLearner, Floats
 from delayed_ops.learners.domain import domain_of
 
-_KNOTS = 25  # A curve is straight between them.
+KNOTS = 25  # A curve is straight between them.
 
-# The table. Places run from 0 to _KNOTS - 1 across the domain.
-LOW, WIDTH, MIDDLE, SPREAD, HEIGHT = range(5)
-# A number for each knot: the regression's sums, and the fitted curve.
-OWN, WITH_NEXT, SUMS, CURVE = (5 + n * _KNOTS for n in range(4))
+# The table. Places run from 0 to KNOTS - 1 across the domain.
+LOW, WIDTH, BEST, HEIGHT = range(4)
+# A number for each knot: the regression's sums, the fitted curve, and the share to serve.
+OWN, WITH_NEXT, SUMS, CURVE, SHARES = (4 + n * KNOTS for n in range(5))
 # The shared numbers.
 UPDATES, FITTED_AT, LEVEL, WEIGHT, SQUARES = range(5)
 
@@ -28,7 +28,6 @@ _LEAST_HEIGHT = 0.2  # of a curve, in standard deviations of a loss
 # share the greed, as each curve is bent by where the others were served.
 _GREED = 3.0
 _MEMORY = 200_000  # updates
-_LEAST_SPREAD = 0.3  # in knots
 _HUGE = 1e100
 
 
@@ -49,7 +48,7 @@ class OnePoint(ConvexLearner):
 
     family = "one_point"
     shared_size = SQUARES + 1
-    row_size = CURVE + _KNOTS
+    row_size = SHARES + KNOTS
 
     def __init__(
         self,
@@ -65,10 +64,9 @@ class OnePoint(ConvexLearner):
     def start(params: Floats, shared: Floats, table: Floats) -> None:
         for k in range(len(table)):
             table[k, LOW] = params[1 + k] - params[0]
-            table[k, WIDTH] = (params[1 + len(table) + k] + params[0] - table[k, LOW]) / (
-                _KNOTS - 1
-            )
-            table[k, MIDDLE], table[k, SPREAD] = (_KNOTS - 1) / 2, _KNOTS / math.sqrt(12)
+            table[k, WIDTH] = (params[1 + len(table) + k] + params[0] - table[k, LOW]) / (KNOTS - 1)
+            table[k, BEST] = (KNOTS - 1) / 2
+            table[k, SHARES:] = 1 / KNOTS
 
     @staticmethod
     def update(
@@ -104,23 +102,24 @@ class OnePoint(ConvexLearner):
 
     @staticmethod
     def policy(params: Floats, shared: Floats, table: Floats, out: Floats) -> float:
-        """`out` takes the point, and then the spread along each axis."""
+        """`out` takes the point, and then for each axis the shares of its knots."""
         axes, distance = len(table), 0.0
         for k in range(axes):
-            out[k] = table[k, LOW] + table[k, MIDDLE] * table[k, WIDTH]
-            out[axes + k] = table[k, SPREAD] * table[k, WIDTH]
+            out[k] = table[k, LOW] + table[k, BEST] * table[k, WIDTH]
+            for knot in range(KNOTS):
+                out[axes + k * KNOTS + knot] = table[k, SHARES + knot]
             distance += (out[k] - params[1 + k]) ** 2
         if 0 < params[0] < math.sqrt(distance):
             for k in range(axes):
                 out[k] = params[1 + k] + (out[k] - params[1 + k]) * params[0] / math.sqrt(distance)
-        return out[axes:].max()
+        return table[:, WIDTH].max()
 
 
 @inlined
 def _place(row: Floats, x: float) -> tuple[int, float]:
     """The knot below x, and how far x is towards the next."""
-    place = max(0.0, min((x - row[LOW]) / row[WIDTH], _KNOTS - 1.0))
-    knot = min(int(place), _KNOTS - 2)
+    place = max(0.0, min((x - row[LOW]) / row[WIDTH], KNOTS - 1.0))
+    knot = min(int(place), KNOTS - 2)
     return knot, place - knot
 
 
@@ -152,35 +151,34 @@ def _fit_axis(row: Floats, noise: float, greed: float) -> float:
     """Fit the curve, and choose where to serve. Move the curve's mean over the points served out
     of it and its sums, and return that mean."""
     height = max(row[HEIGHT], _LEAST_HEIGHT * math.sqrt(noise))
-    stiffness = noise / (_BEND * height) ** 2 * (_KNOTS - 1) ** 3
-    precision = np.zeros((_KNOTS, _KNOTS))
-    for i in range(_KNOTS):
+    stiffness = noise / (_BEND * height) ** 2 * (KNOTS - 1) ** 3
+    precision = np.zeros((KNOTS, KNOTS))
+    for i in range(KNOTS):
         precision[i, i] += row[OWN + i] + 1e-6
-        if i + 1 < _KNOTS:
+        if i + 1 < KNOTS:
             precision[i, i + 1] += row[WITH_NEXT + i]
             precision[i + 1, i] += row[WITH_NEXT + i]
-        for a in range(3 if i + 2 < _KNOTS else 0):  # the square of a second difference
+        for a in range(3 if i + 2 < KNOTS else 0):  # the square of a second difference
             for b in range(3):
                 precision[i + a, i + b] += stiffness * (1 - 3 * (a % 2)) * (1 - 3 * (b % 2))
-    covariance, curve = _inverse(precision), row[CURVE : CURVE + _KNOTS]
-    visits, total, best = np.empty(_KNOTS), 0.0, 0
-    for i in range(_KNOTS):
+    covariance, curve = _inverse(precision), row[CURVE : CURVE + KNOTS]
+    visits, total, best = np.empty(KNOTS), 0.0, 0
+    for i in range(KNOTS):
         curve[i] = 0.0
-        for j in range(_KNOTS):
+        for j in range(KNOTS):
             curve[i] += covariance[i, j] * row[SUMS + j]
         visits[i] = row[OWN + i] + row[WITH_NEXT + i] + (row[WITH_NEXT + i - 1] if i else 0.0)
         total += row[SUMS + i]
         best = i if curve[i] < curve[best] else best
     mean = total / visits.sum()
-    weights = first = second = 0.0
-    for i in range(_KNOTS):
+    shares = row[SHARES:]
+    for i in range(KNOTS):
         variance = covariance[i, i] + covariance[best, best] - 2 * covariance[i, best]
         z = (curve[i] - curve[best]) / math.sqrt(noise * max(variance, 1e-30))
-        weight = math.exp(-z * (greed + z / 2))
-        weights, first, second = weights + weight, first + weight * i, second + weight * i * i
-    row[MIDDLE], row[HEIGHT] = first / weights, curve.max() - curve[best]
-    row[SPREAD] = math.sqrt(max(second / weights - row[MIDDLE] ** 2, _LEAST_SPREAD**2))
-    for i in range(_KNOTS):
+        shares[i] = math.exp(-z * (greed + z / 2))
+    shares /= shares.sum()
+    row[BEST], row[HEIGHT] = best, curve.max() - curve[best]
+    for i in range(KNOTS):
         curve[i] -= mean
         row[SUMS + i] -= mean * visits[i]
     return mean

@@ -11,9 +11,10 @@ from delayed_ops.join.join import Join
 from delayed_ops.join.slots import Updates, probe_values, record_slots
 from delayed_ops.join.waiting import Waiting
 from delayed_ops.records import KINDS, TIMESTAMP, Kind
-from delayed_ops.state.snapshot import Snapshot
+from delayed_ops.state.snapshot import OPEN_TABLES, Snapshot
 from delayed_ops.tables import events
 from delayed_ops.tables.arrays import arrow, concat, numbers
+from delayed_ops.tables.batch import UNNAMED
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.tally import Tally
 from delayed_ops.threads import ahead
@@ -73,6 +74,10 @@ class Shard:
             further = self._model.learn(steps, output) if self._model else probe_values(updates)
             record_slots(updates, steps.losses, self._config, further, output)
             yield output
+        if self._model:
+            self._model.finish(last := Output())
+            if last.policies:
+                yield last
 
     def late_loss_instant(self) -> int:
         """The tick at which a late loss is next in line, if going there closes no window."""
@@ -95,6 +100,8 @@ class Shard:
         decisions, losses = (self._waiting[kind].look_through(tick) for kind in KINDS)
         held_back = [join.may_update(decisions, tick)]
         if losses:
+            if UNNAMED in losses.column_names:  # It may be any learner's.
+                return output
             held_back.append(join.learner_ids.codes(losses["learner_id"], add=False))
         if decisions:
             learners = join.learner_ids.codes(decisions["learner_id"], add=False)
@@ -125,8 +132,12 @@ class Shard:
         if self._model:
             learners |= self._model.schedule.export() | self._model.export()
         tables = {"learners": [pa.table(learners)]}
-        for kind, open_rows in zip(KINDS, join.export(self.done_until), strict=True):
-            tables[f"open_{kind}"] = [open_rows]
+        if self._model and (kept := self._model.export_open(join.names)):
+            tables["model_open"] = [kept]
+        for name, open_rows in zip(OPEN_TABLES, join.export(self.done_until), strict=True):
+            if open_rows is not None:
+                tables[name] = [open_rows]
+        for kind in KINDS:
             if waiting := self._waiting[kind].tables:
                 tables[f"waiting_{kind}"] = [concat(waiting)]
         return Snapshot(self.done_until, self.late_until, tables)
@@ -139,10 +150,12 @@ class Shard:
             counters = join.counters.grow_to(len(learners))
             for name in ("real_slots", "updates"):
                 counters[name] = numbers(learners[name])
-        still_open = join.restore(start.table("open_decision"), start.table("open_loss"))
+        still_open = join.restore(*map(start.table, OPEN_TABLES))
         if learners and self._model:
             self._model.schedule.restore(learners, self.done_until)
             self._model.restore(learners, still_open.steps(self._config))
+            if kept := start.table("model_open"):
+                self._model.restore_open(kept, join.learner_ids.codes(kept["learner_id"]))
         for kind in KINDS:
             for rows in start.tables.get(f"waiting_{kind}", []):
                 self._enqueue(kind, rows, self.done_until)

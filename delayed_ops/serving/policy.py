@@ -70,10 +70,13 @@ class Policy:
         self.delta = None if delta is None else float(delta)
         self.model, self.min_share = model, checked_min_share(min_share)
         self._check()
-        self._module: Any = model and import_module(f"{__package__}.{model['kind']}")
-        self._scorer: Any = None
-        if model and self.point is None:
-            self._scorer = self._module.Scorer(model, self.arms, self.probabilities)
+        module: Any = model and import_module(f"{__package__}.{model['kind']}")
+        self._scatter = module.Scatter(model) if model and self.point else None
+        self._scorer = (
+            module.Scorer(model, self.arms, self.probabilities)
+            if model and not self.point
+            else None
+        )
         self._probes = None if model else self._probe_points()
         self._learned = dict(zip(self.arms, self.probabilities, strict=True))
         self._menus: dict[tuple[Any, ...] | None, _Menu] = {}
@@ -114,10 +117,11 @@ class Policy:
         name = decision_id if decision_id and type(decision_id) is str else as_name(decision_id)
         head = self.learner_id, name, self.version, event_time or datetime.now(UTC)
         context = None if context is None else dict(context)
-        if self.point is not None:
-            if self._probes:
-                return Choice(*head, None, None, self._probes, self.delta, None, context)
-            point = self._module.scattered(self.model, self.point, self.learner_id, name)
+        if self._probes:
+            return Choice(*head, None, None, self._probes, self.delta, None, context)
+        if self._scatter:
+            axes = range(self._scatter.dimensions)
+            point = self._scatter.point([draw(self.learner_id, f"{k}:{name}") for k in axes])
             return Choice(*head, None, None, (point,), None, None, context)
         offered, features = _split(arms)
         if features or (context and self._scorer):

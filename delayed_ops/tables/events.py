@@ -14,12 +14,13 @@ VALUE = "value"
 HANDLED_AT = "_handled_at"  # of a late row: the tick that stands in for its time
 DEFAULTED = "_defaulted"  # an anonymous loss whose null value took `missing`
 LOGGED_ID = "_logged_id"  # the decision_id that a loss had, in a run where all are anonymous
+EXTRA = "_extra"  # a further copy of a loss that names no learner, which is not counted
 PRELOADED = "_preloaded"  # a loss that came with a starting state, which a source may send again
 
 # The compiled join reads these. The others, such as `point`, are looked up when needed.
 JOINED_COLUMNS = frozenset(
     ["learner_id", "decision_id", "event_time", "arm", "probability", "probe", VALUE]
-) | {HANDLED_AT, DEFAULTED, PRELOADED}
+) | {HANDLED_AT, DEFAULTED, EXTRA, PRELOADED}
 
 
 def instants(events: pa.Table) -> Array:

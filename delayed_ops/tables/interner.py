@@ -43,6 +43,10 @@ class Interner:
         buffers = [None, pa.py_buffer(self._offsets.values), pa.py_buffer(self._bytes.values)]
         return pa.Array.from_buffers(pa.large_string(), len(self), buffers)
 
+    @property
+    def scopes(self) -> Array:
+        return self._scopes.values
+
     def codes(self, texts: Any, scopes: Array | None = None, *, add: bool = True) -> Array:
         """The code of each row of an Arrow column. With `add=False`, ABSENT for a new one.
 
