@@ -1,18 +1,22 @@
 """Finding and opening files, local or on any of Beam's file systems."""
 
+import hashlib
 import os
 import uuid
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from delayed_ops.errors import DelayedOpsError, InputError
+from delayed_ops.io import s3
 from delayed_ops.io.fast_zlib import zlib
 
 _CHECKSUM_CHUNK = 4 << 20
+_HASHED_ENDS = 64 << 10
+_LARGEST_DOWNLOADED_TWICE = 32 << 20
 _AS_STORED = "uncompressed"  # or Beam would pack and unpack by the name's extension
 
 
@@ -30,6 +34,8 @@ def _beam() -> Any:
     """Importing Beam takes as long as evaluating a local run, which does not need it."""
     from apache_beam.io.filesystems import FileSystems
 
+    if FileSystems._pipeline_options is None:  # Beam sets them only when a pipeline is made.
+        FileSystems.set_options({})
     return FileSystems
 
 
@@ -37,11 +43,40 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def absolute(path: str | os.PathLike[str]) -> str:
+    path = os.fspath(path)
+    return os.path.realpath(os.path.expanduser(path)) if is_local(path) else path.rstrip("/")
+
+
+def inside(folder: str, *names: str) -> str:
+    return "/".join([folder.rstrip("/"), *names])
+
+
+def exists(path: str) -> bool:
+    """Whether there is such a file."""
+    return os.path.isfile(path) if is_local(path) else stat(path) is not None
+
+
+def stat(path: str) -> InputFile | None:
+    if is_local(path):
+        is_file = os.path.isfile(path)
+        return InputFile(path, os.path.getsize(path), os.path.getmtime(path)) if is_file else None
+    if not s3.holds(path):
+        return next(iter(match(escape(path))), None)
+    with blaming(path):
+        found = s3.stat(path, _beam()._pipeline_options)
+    return InputFile(path, *found) if found else None
+
+
 def open_file(path: str) -> BinaryIO:
+    if s3.holds(path):
+        return s3.open_object(path, _beam()._pipeline_options)
     return open(path, "rb") if is_local(path) else _beam().open(path, compression_type=_AS_STORED)
 
 
 def create(path: str) -> BinaryIO:
+    if s3.holds(path):
+        return s3.create_object(path, _beam()._pipeline_options)
     if not is_local(path):
         return _beam().create(path, compression_type=_AS_STORED)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -49,9 +84,9 @@ def create(path: str) -> BinaryIO:
 
 
 def read_file(folder: str, name: str) -> bytes:
-    path = f"{folder.rstrip('/')}/{name}"
+    path = inside(folder, name)
     # Each remote store has its own error for a missing file.
-    if not (is_local(path) or _beam().exists(path)):
+    if not (is_local(path) or exists(path)):
         raise FileNotFoundError(f"{path} does not exist")
     with open_file(path) as file:
         return file.read()
@@ -59,26 +94,46 @@ def read_file(folder: str, name: str) -> bytes:
 
 def write_file(folder: str, name: str, data: bytes) -> None:
     """The file appears whole or not at all."""
-    draft, path = (f"{folder.rstrip('/')}/{n}" for n in (f".{name}.{uuid.uuid4().hex}", name))
+    path = inside(folder, name)
+    draft = path if s3.holds(path) else inside(folder, f".{name}.{uuid.uuid4().hex}")
     with create(draft) as file:
         file.write(data)
-    if is_local(path):
-        os.replace(draft, path)
-    else:
-        _beam().rename([draft], [path])
+    if draft != path:
+        move({draft: path})
+
+
+def move(moves: Mapping[str, str]) -> None:
+    """Rename files, replacing any that have the new names."""
+    if remote := {old: new for old, new in moves.items() if not is_local(old)}:
+        _beam().rename(list(remote), list(remote.values()))
+        return
+    for old, new in moves.items():
+        os.makedirs(os.path.dirname(new) or ".", exist_ok=True)
+        os.replace(old, new)
+
+
+def delete(paths: Sequence[str]) -> None:
+    """Files only, and those that are still there. Beam would read a local [ or * as a pattern."""
+    if remote := [path for path in paths if not is_local(path) and exists(path)]:
+        _beam().delete(remote)
+    for path in filter(is_local, paths):
+        with suppress(FileNotFoundError):
+            os.remove(path)
 
 
 def match(pattern: str) -> list[InputFile]:
     with blaming(pattern):
         found = _beam().match([pattern])[0].metadata_list
     files = [InputFile(m.path, m.size_in_bytes, m.last_updated_in_seconds) for m in found]
-    return sorted(files, key=lambda file: file.path)
+    # An object store marks a folder with an empty object.
+    markers = ("/", "_$folder$")
+    return sorted((f for f in files if not f.path.endswith(markers)), key=lambda file: file.path)
 
 
 def paths_in(folder: str, pattern: str) -> list[str]:
     if is_local(folder):
         return sorted(map(str, Path(folder).glob(pattern)))
-    return [file.path for file in match(f"{escape(folder)}/{pattern}")]
+    return [file.path for file in match(inside(escape(folder), pattern.replace("**/*", "**")))]
 
 
 def each_once(files: Sequence[InputFile]) -> list[InputFile]:
@@ -92,15 +147,21 @@ def each_once(files: Sequence[InputFile]) -> list[InputFile]:
 
 
 def fingerprint(file: InputFile) -> str:
-    """A checksum of the whole content. A remote store gives its own, without a download."""
+    """It is the same for files with the same bytes, but for a large remote one, whose store gives
+    its own checksum. That may depend on how the file was uploaded.
+
+    A CRC-32 is quick but short, so a hash of both ends goes with it.
+    """
     with blaming(file.path):
-        if not is_local(file.path):
+        if not is_local(file.path) and file.size > _LARGEST_DOWNLOADED_TWICE:
             return str(_beam().checksum(file.path))
-        checksum = 0
+        checksum, start, end = 0, b"", b""
         with file.open() as stream:
             while chunk := stream.read(min(file.size, _CHECKSUM_CHUNK)):
                 checksum = zlib.crc32(chunk, checksum)
-    return f"{checksum:08x}"
+                start = start or chunk[:_HASHED_ENDS]
+                end = (end + chunk[-_HASHED_ENDS:])[-_HASHED_ENDS:]
+    return f"{checksum:08x}{hashlib.sha256(start + end).hexdigest()[:24]}"
 
 
 @contextmanager

@@ -21,6 +21,7 @@ class Tally:
     withheld_at_cut: dict[str, str] = field(default_factory=dict)
 
     doubts: dict[str, str] = field(default_factory=dict)  # as in a `Batch`
+    features: Counter[str] = field(default_factory=Counter)  # see `families.feature_notices`
 
     def count(self, kind: Kind, outcome: str, rows: SupportsInt) -> None:
         if rows:
@@ -42,6 +43,7 @@ class Tally:
 
     def add(self, other: "Tally") -> None:
         self.counts.update(other.counts)
+        self.features.update(other.features)
         self.lowest_loss = min(self.lowest_loss, other.lowest_loss)
         self.highest_loss = max(self.highest_loss, other.highest_loss)
         self.doubts = other.doubts | self.doubts

@@ -1,0 +1,100 @@
+"""The one way in which output tables become files, for a replay and for both kinds of stream.
+
+A file is first a hidden draft, which no reader sees, and is then published under its name.
+"""
+
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+import pyarrow as pa
+
+from delayed_ops.io import files
+from delayed_ops.io.writers import open_writer
+from delayed_ops.records import RecordName, arrow_schema
+from delayed_ops.tables.arrays import concat
+from delayed_ops.tables.output import Output
+from delayed_ops.threads import Workers
+
+FILE_BYTES = 24 << 20  # in memory
+
+
+def unique_name(prefix: str) -> str:
+    """It sorts by time, and is never given twice, so no retry or restart replaces anything."""
+    return f"{prefix}-{datetime.now(UTC):%Y%m%dT%H%M%S%fZ}-{uuid.uuid4().hex}"
+
+
+def write_part(folder: str, record: RecordName, tables: Sequence[pa.Table], format: str) -> str:
+    """Write the tables as one new file. Return its name within the folder: `slots/part-…`."""
+    name = _new_name(record, format)
+    _write(draft_of(folder, name), record, tables, format)
+    publish(folder, [name])
+    return name
+
+
+def draft_of(folder: str, name: str) -> str:
+    return files.inside(folder, name.replace("/", "/."))
+
+
+def publish(folder: str, names: Iterable[str]) -> None:
+    """Give drafts their names. It may be called again after a crash."""
+    moves = {draft_of(folder, name): files.inside(folder, name) for name in names}
+    files.move({draft: path for draft, path in moves.items() if files.exists(draft)})
+
+
+def discard_drafts(folder: str) -> None:
+    """Remove what a writer that has stopped did not publish."""
+    files.delete(files.paths_in(folder, "*/.part-*Z-*"))
+
+
+class Sink:
+    """Gathers outputs into drafts of a good size, which it writes on threads.
+
+    Carried columns may be absent from some tables, or differ in type. A file has them all, each
+    in a type that holds all of its values.
+    """
+
+    def __init__(self, folder: str, format: str) -> None:
+        self._folder, self._format = folder, format
+        self._tables: dict[RecordName, list[pa.Table]] = defaultdict(list)
+        self._sizes: Counter[RecordName] = Counter()
+        self._names: list[str] = []
+        self._workers: Workers[None] = Workers()
+
+    def add(self, output: Output) -> None:
+        for record, table in output.tables:
+            if len(table):
+                self._tables[record].append(table)
+                self._sizes[record] += table.nbytes
+                if self._sizes[record] >= FILE_BYTES:
+                    self._start_file(record)
+
+    def flush(self) -> list[str]:
+        """Finish the drafts of all that was added since the last call, and return their names."""
+        for record in list(self._tables):
+            self._start_file(record)
+        names, workers = self._names, self._workers
+        self._names, self._workers = [], Workers()
+        workers.finish()
+        return names
+
+    def _start_file(self, record: RecordName) -> None:
+        self._names.append(_new_name(record, self._format))
+        draft = draft_of(self._folder, self._names[-1])
+        del self._sizes[record]
+        self._workers.submit(_write, draft, record, self._tables.pop(record), self._format)
+
+
+def _new_name(record: RecordName, format: str) -> str:
+    return f"{record}/{unique_name('part')}.{format}"
+
+
+def _write(path: str, record: RecordName, tables: Sequence[pa.Table], format: str) -> None:
+    tables = tables or [arrow_schema(record).empty_table()]
+    if any(table.schema != tables[0].schema for table in tables):
+        tables = [concat(list(tables))]
+    writer = open_writer(path, format, tables[0].schema, record)
+    for table in tables:
+        writer.write(table)
+    writer.close()
