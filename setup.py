@@ -40,10 +40,13 @@ setup(
         "dev": [
             "build",
             "import-linter",
+            "moto[server]",
             "mypy",
             "pytest",
             "pytest-timeout",
             "pytest-xdist",
+            "river",
+            "setuptools>=70",
             "ruff",
         ],
         "gcp": ["apache-beam[gcp]"],

@@ -19,7 +19,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--seed", type=int, default=secrets.randbelow(10**6))
-    parser.add_argument("--repeats", type=int, default=5, help="the quickest run counts (5)")
+    parser.add_argument("--repeats", type=int, default=5, help="the median counts (5)")
     args = parser.parse_args()
 
     print(f"Seed {args.seed}.\n\n| what | measured | against | result | target | |")

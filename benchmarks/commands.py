@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from benchmarks.shapes import Shape
@@ -24,12 +25,9 @@ class Cost(NamedTuple):
 
 
 def costs_of(commands: list[list[str]], repeats: int) -> list[Cost]:
-    """The quickest run of each, since other work on the machine only ever adds time.
-
-    They take turns, so that a slow spell does not fall on one of them alone.
-    """
+    """The median of each. They take turns, so that a slow spell does not fall on one alone."""
     rounds = [list(map(_cost_of, commands)) for _ in range(repeats)]
-    return [min(runs) for runs in zip(*rounds, strict=True)]
+    return [Cost(*map(median, zip(*runs, strict=True))) for runs in zip(*rounds, strict=True)]
 
 
 def _cost_of(command: list[str]) -> Cost:
@@ -50,3 +48,14 @@ def replay(shape: Shape, folder: Path) -> list[str]:
         f"--output={folder / 'out'}",
         "--overwrite",
     ]
+
+
+def vowpal_wabbit(path: Path, arms: int) -> list[str]:
+    """Its own C++ driver reads the joined file and learns. It joins nothing and writes nothing."""
+    arguments = ["--cb_explore", str(arms), "-d", str(path), "--quiet"]
+    examples = path.read_bytes().count(b"\n")
+    script = (
+        f"import vowpalwabbit; workspace = vowpalwabbit.Workspace(arg_list={arguments}); "
+        f"assert workspace.get_weighted_examples() == {examples}; workspace.finish()"
+    )
+    return [sys.executable, "-c", script]

@@ -11,12 +11,9 @@ import apache_beam as beam
 import fastavro
 import pyarrow as pa
 import pyarrow.compute as pc
-import vowpalwabbit
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.transforms.userstate import BagStateSpec, TimerSpec, on_timer
 from river.bandit import Exp3
-
-from benchmarks.shapes import WINDOW_SECONDS
 
 FN_API_RUNNER = "--runner=apache_beam.runners.portability.fn_api_runner.FnApiRunner"
 
@@ -32,18 +29,6 @@ def write_joined(decisions: pa.Table, losses: pa.Table, path: Path) -> None:
     path.write_text("".join(f"{text} |\n" for text in labels))
 
 
-def vowpal_wabbit(path: Path, arms: int) -> float:
-    """Its own C++ driver reads the file and learns. It joins nothing and writes nothing."""
-    start = time.perf_counter()
-    workspace = vowpalwabbit.Workspace(
-        arg_list=["--cb_explore", str(arms), "-d", str(path), "--quiet"]
-    )
-    seconds = time.perf_counter() - start
-    assert workspace.get_weighted_examples() == path.read_bytes().count(b"\n")
-    workspace.finish()
-    return seconds
-
-
 def _teach(learner: Exp3, decision: dict[str, Any], loss: float) -> None:
     # river divides by the chances of its last `pull`. Giving it the logged one is right for a
     # replay, and spares it the pull.
@@ -57,7 +42,7 @@ def _exp3(arms: int) -> Exp3:
     return learner
 
 
-def dict_join_and_river(folder: Path, arms: int) -> float:
+def dict_join_and_river(folder: Path, arms: int, window: int) -> float:
     def records(name: str) -> Iterator[Any]:
         for path in sorted((folder / name).iterdir()):
             with path.open("rb") as file:
@@ -70,7 +55,7 @@ def dict_join_and_river(folder: Path, arms: int) -> float:
     for loss in records("losses"):
         name = loss["learner_id"]
         decision = decisions.pop((name, loss["decision_id"]), None)
-        if decision and (loss["event_time"] - decision["event_time"]).seconds <= WINDOW_SECONDS:
+        if decision and (loss["event_time"] - decision["event_time"]).seconds <= window:
             if name not in learners:
                 learners[name] = _exp3(arms)
             _teach(learners[name], decision, loss["loss"])

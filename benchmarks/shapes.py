@@ -13,12 +13,9 @@ from fastavro.write import Writer
 
 from delayed_ops.io.writers import write_table
 from delayed_ops.records import TIMESTAMP, RecordName
+from delayed_ops.times import to_datetime
 
 START = 1_767_225_600_000_000
-# Two million decisions take a day, so a longer log has more windows and not fuller ones.
-MICROS_A_DECISION = 43_200
-MEAN_DELAY = 300e6
-WINDOW_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -26,6 +23,13 @@ class Shape:
     events: int = 4_000_000
     learners: int = 100
     arms: int = 10
+    # By default two million take a day, so a longer log has more windows and not fuller ones.
+    decisions_a_second: float = 1e6 / 43_200
+    mean_delay: float = 300
+    window: int = 3600
+    nullable: bool = False  # every Avro field
+    wrong_share: float = 0  # of the decisions, whose probability is then 0
+    cut_at: float = 1  # the share of the log's time that comes before the cut
     skewed: bool = False  # learner i gets a share of 1/i
     click_rate: float | None = None  # given, only rewards are logged
     dimensions: int = 0  # given, the learner is convex
@@ -37,7 +41,12 @@ class Shape:
 
     @property
     def options(self) -> list[str]:
-        options = [f"--window={WINDOW_SECONDS}", f"--format={self.output_format}"]
+        options = [f"--window={self.window}", f"--format={self.output_format}"]
+        if self.wrong_share:
+            options.append("--max-invalid=1")
+        if self.cut_at < 1:
+            seconds = self.cut_at * self.events / 2 / self.decisions_a_second
+            options.append(f"--until={to_datetime(START + int(seconds * 1e6)).isoformat()}")
         if self.dimensions:
             options += ["--learner=adaptive-dbgd", "--param=radius=1"]
             options += [f"--param=center={[0] * self.dimensions}"]
@@ -49,7 +58,9 @@ class Shape:
         losses_a_decision = self.click_rate or self.dimensions + 1
         count = round(self.events / (1 + losses_a_decision))
         shares = 1 / np.arange(1, self.learners + 1) if self.skewed else np.ones(self.learners)
-        times = START + np.cumsum(rng.exponential(MICROS_A_DECISION, count)).astype(np.int64)
+        times = START + np.cumsum(rng.exponential(1e6 / self.decisions_a_second, count)).astype(
+            np.int64
+        )
         ids = pa.py_buffer(rng.bytes(16 * count).hex().encode())
         learners = rng.choice(self.learners, count, p=shares / shares.sum())
         decisions = pa.table(
@@ -67,8 +78,9 @@ class Shape:
             own = {"probe": probes, "loss": rng.normal(1 + 0.01 * probes, 0.1)}
         else:
             arms = rng.integers(0, self.arms, count)
+            chances = (rng.random(count) >= self.wrong_share) / self.arms
             decisions = decisions.append_column("arm", _names("arm-", self.arms).take(arms))
-            decisions = decisions.append_column("probability", [np.full(count, 1 / self.arms)])
+            decisions = decisions.append_column("probability", [chances])
             if self.click_rate:
                 causes = np.flatnonzero(
                     rng.random(count) < self.click_rate * (0.5 + arms / self.arms)
@@ -76,7 +88,7 @@ class Shape:
                 own = {"reward": np.ones(len(causes))}
             else:
                 own = {"loss": (rng.random(count) < 0.3 + 0.3 * arms / self.arms).astype(float)}
-        known = times[causes] + rng.exponential(MEAN_DELAY, len(causes)).astype(np.int64)
+        known = times[causes] + rng.exponential(self.mean_delay * 1e6, len(causes)).astype(np.int64)
         named = {name: decisions[name].take(causes) for name in ("learner_id", "decision_id")}
         losses = pa.table(named | {"event_time": pa.array(known, TIMESTAMP)} | own)
         return decisions, losses.take(np.argsort(known))
@@ -95,6 +107,8 @@ class Shape:
     def _write_file(self, table: pa.Table, path: Path, name: RecordName) -> None:
         if self.extension == "parquet":
             pq.write_table(table, path)
+        elif self.nullable:
+            _write_nullable(table, path)
         elif self.extension == "avro":
             write_table(table, str(path), "avro", name)
             _compress(path, self.codec)
@@ -109,6 +123,17 @@ class Shape:
 
 def _names(prefix: str, count: int) -> pa.Array:
     return pa.array([f"{prefix}{number}" for number in range(count)])
+
+
+def _write_nullable(table: pa.Table, path: Path) -> None:
+    """As Spark and BigQuery write Avro."""
+    kinds = {TIMESTAMP: {"type": "long", "logicalType": "timestamp-micros"}, pa.float64(): "double"}
+    fields = [{"name": f.name, "type": ["null", kinds.get(f.type, "string")]} for f in table.schema]
+    table = table.set_column(2, "event_time", table["event_time"].cast(pa.int64()))
+    rows = (row for batch in table.to_batches(1 << 16) for row in batch.to_pylist())
+    with path.open("wb") as file:
+        schema = {"type": "record", "name": "Event", "fields": fields}
+        fastavro.writer(file, schema, rows, sync_interval=64_000)
 
 
 def _compress(path: Path, codec: str) -> None:
