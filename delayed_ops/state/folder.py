@@ -23,6 +23,7 @@ from delayed_ops.state.fit import check_fit, terms_of
 
 MANIFEST = "manifest.json"
 PART_BYTES = 32 << 20
+_OUR_NAME = r"part-\w+\.arrows|files-\w+\.json\.gz"
 
 # Gives the bytes of a file of the folder by its name, or raises OSError.
 Read = Callable[[str], bytes]
@@ -80,7 +81,12 @@ class Manifest:
     late_until: int
     latest_losses: list[int]
     parts: dict[str, int]  # each file's name and CRC-32
-    inputs: dict[str, Any]  # the files that replays have read so far, and how
+    inputs: dict[str, Any]  # how the input files were read, and the name of the `record` of them
+
+    @property
+    def files(self) -> list[str]:
+        """All that belong to the state, but for the manifest itself."""
+        return [*self.parts, *filter(None, [self.inputs.get("record")])]
 
     @classmethod
     def from_notes(
@@ -111,7 +117,8 @@ class Manifest:
             codec.check_version(version := stored.pop("format_version"))
             intact = stored.pop("crc32") == _checksum(stored)
             # Parts are read and replaced by these names, which must not lead out of the folder.
-            intact &= all(re.fullmatch(r"part-\w+\.arrows", name) for name in stored["parts"])
+            names = [*stored["parts"], stored["inputs"].get("record", "files-0.json.gz")]
+            intact &= all(re.fullmatch(_OUR_NAME, name) for name in names)
         except OSError:
             raise StateError(f"{folder} holds no finished state: it has no {MANIFEST}") from None
         except (json.JSONDecodeError, UnicodeDecodeError, KeyError, TypeError, AttributeError):

@@ -6,26 +6,18 @@ from functools import partial
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.io.filesystems import FileSystems
 
 from delayed_ops.errors import SettingsError
-from delayed_ops.io.files import read_file, write_file
+from delayed_ops.io.files import exists, inside, read_file, write_file
 from delayed_ops.state import codec
 from delayed_ops.state import folder as state_folder
 from delayed_ops.state.folder import MANIFEST, Manifest
+from delayed_ops.state.saving import open_state as open_state
 from delayed_ops.tables.output import Output
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.intake import OUTPUTS, TO_GROUPS, TO_TRACKER
 from delayed_ops.transforms.lean import LeanDoFn
 from delayed_ops.transforms.notes import GatherNotes, Note, note
-
-
-def open_state(folder: str) -> tuple[str, Manifest]:
-    """Find the state in a replay's output folder or in a state folder."""
-    inner = FileSystems.join(folder, "state")
-    holders = (f for f in (folder, inner) if FileSystems.exists(FileSystems.join(f, MANIFEST)))
-    folder = next(holders, folder)
-    return folder, Manifest.load(partial(read_file, folder), folder)
 
 
 def read_state_part(part: tuple[str, int], folder: str, key_groups: int) -> Iterator[Any]:
@@ -50,7 +42,7 @@ class WriteState(beam.PTransform):
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         super().__init__()
         self._folder = str(folder)
-        if FileSystems.exists(FileSystems.join(self._folder, MANIFEST)):
+        if exists(inside(self._folder, MANIFEST)):
             raise SettingsError(f"{folder} already holds a state: choose another folder")
 
     def expand(self, state: beam.PCollection) -> beam.PCollection:
