@@ -42,7 +42,7 @@ class Cell(Bag):
 class KeyDriver:
     def __init__(self, config):
         self.plan = Plan(config, Layout(), False, streaming=True, until=None)
-        self.states = self.cell, self.inbox, self.journal = Cell(), Bag(), Bag()
+        self.states = self.cell, self.inbox, self.journal, _ = Cell(), Bag(), Bag(), Bag()
         self.timer_at = None
 
     @property
@@ -72,8 +72,8 @@ class KeyDriver:
         """Process the elements, fire what is then due, and return the outputs."""
         dofn, outputs = JoinAndLearn(self.plan), []
         for element in elements:
-            dofn.process(element, self.cell, self.inbox, self)
+            dofn.process(element, *self.states, self)
         while self.timer_at is not None and self.timer_at <= Timestamp(micros=watermark):
             now, self.timer_at = self.timer_at, None
-            outputs += dofn.advance("0", now, self.cell, self.inbox, self.journal, self)
+            outputs += dofn.advance("0", now, *self.states, self)
         return outputs

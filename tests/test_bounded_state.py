@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pyarrow as pa
 import pytest
 
 from delayed_ops.errors import SettingsError
@@ -90,6 +91,6 @@ def test_a_running_key_ignores_a_starting_state():
     traffic = SteadyTraffic(per_tick=20, window_ticks=2)
     driver = KeyDriver(traffic.config)
     run_ticks(driver, traffic, range(2))
-    learners = next(p for _, p in driver.journal.items if codec.header_of(p)["kind"] == "learners")
-    driver.deliver(messages.by_key_group(1, "learners", codec.table_of(learners)), 0)
+    learners = pa.table({"learner_id": ["0"], "real_slots": [7], "updates": [7]})
+    driver.deliver(messages.by_key_group(1, "learners", learners), 0)
     assert driver.inbox.items == []

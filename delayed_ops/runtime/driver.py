@@ -60,9 +60,10 @@ class Driver:
         join_only: bool = False,
     ) -> "Driver":
         """Start a stream from a saved state, whose rows the sources may send again."""
-        tables = dict(start.tables)
-        if "waiting_loss" in tables:
-            tables["waiting_loss"] = list(map(events.as_preloaded, tables["waiting_loss"]))
+        tables = {
+            name: [as_stream_start(name, table) for table in parts]
+            for name, parts in start.tables.items()
+        }
         return cls(
             config,
             replace(start, tables=tables),
@@ -92,21 +93,23 @@ class Driver:
         """Do every instant up to `until`, by default the cut, or stop once `go_on` says no."""
         return self.shard.advance(self.cut if until is None else until, go_on)
 
-    def follow(self, watermark: int, cut: int | None = None) -> Iterator[Output]:
+    def follow(
+        self, watermark: int, cut: int | None = None, go_on: Callable[[], bool] = _always
+    ) -> Iterator[Output]:
         """Go as far as a stream may, once every row up to `watermark` has come.
 
         The caller has taken `lateness` off the watermark. Past the cut no window closes, but late
         losses are used, and a tick is published for the learners that no window could change.
         """
         cut = self.cut if cut is None else cut
-        yield from self.shard.advance(min(watermark, cut))
-        if watermark > cut:
+        yield from self.shard.advance(min(watermark, cut), go_on)
+        if watermark > cut and self.shard.done_until >= cut:
             yield from self.use_late_losses(watermark)
             yield self.shard.publish_early(watermark)
 
-    def use_late_losses(self, watermark: int = NEVER - 1) -> Iterator[Output]:
+    def use_late_losses(self, watermark: int = NEVER) -> Iterator[Output]:
         """Go past the cut to the ticks at which late losses wait, while that closes no window."""
-        while (tick := self.shard.late_loss_instant()) <= watermark:
+        while (tick := self.shard.late_loss_instant()) <= min(watermark, NEVER - 1):
             yield from self.shard.advance(tick)
 
     def final_output(self) -> Output:
@@ -119,6 +122,18 @@ class Driver:
         """The blobs of a whole state folder, where this driver holds all the learners."""
         run = run_blob(self.config, self.join_only, self.latest_losses, snapshots=1)
         return [run, *codec.from_snapshot(self.shard.snapshot())]
+
+
+def as_stream_start(name: str, table: pa.Table) -> pa.Table:
+    """A saved state's table, as a stream that starts from it keeps it."""
+    return events.as_preloaded(table) if name == "waiting_loss" else table
+
+
+def clock_blob(shard: Shard, tables: int) -> bytes:
+    """The first of a snapshot's blobs, for one whose tables are packed apart."""
+    return codec.pack(
+        codec.CLOCK, done_until=shard.done_until, late_until=shard.late_until, tables=tables
+    )
 
 
 def checked(batch: Batch, kind: Kind, config: Config, output: Output, start_cut: int) -> pa.Table:

@@ -5,7 +5,7 @@ a restart, the driver is rebuilt by doing the journal again. A fresh snapshot re
 they are twice what is open, which keeps storage and rebuilds bounded.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 from operator import itemgetter
@@ -33,23 +33,6 @@ class Journal:
     step: int = 0  # the next one; 0 until there is a snapshot
     stored_rows: int = 0
 
-    def record(
-        self, driver: Driver, added: Sequence[bytes], rows: int, watermark: int, cut: int
-    ) -> tuple[bool, list[Entry]]:
-        """Record a step that is done: `added` blobs of so many `rows`, then one `follow`.
-
-        Return whether the earlier entries are to be dropped, and the entries to store.
-        """
-        self.stored_rows += rows + ROWS_PER_STEP
-        replaces = not self.step or is_overgrown(self.stored_rows, driver)
-        if replaces:
-            self.step, self.stored_rows = 0, driver.shard.size
-            blobs = codec.from_snapshot(driver.shard.snapshot())
-        else:
-            blobs = [*added, step_blob(watermark, cut)]
-        self.step += 1
-        return replaces, [(self.step - 1, blob) for blob in blobs]
-
 
 def is_overgrown(stored_rows: int, driver: Driver) -> bool:
     return stored_rows > 2 * driver.shard.size + 4 * ROWS_PER_STEP
@@ -67,15 +50,29 @@ def holds_rows(blob: bytes) -> bool:
     return codec.header_of(blob)["kind"] in KINDS
 
 
+def add_rows(driver: Driver, blobs: Iterable[bytes], tally: Tally) -> int:
+    """Return how many rows they had. The driver's cut does not move."""
+    rows = 0
+    for blob in blobs:
+        table = codec.table_of(blob)
+        driver.shard.add(codec.header_of(blob)["kind"], table, tally)
+        rows += len(table)
+    return rows
+
+
 def rebuild(config: Config, entries: Iterable[Entry], **options: Any) -> Driver:
     """The driver after the last step. `options` are the `Driver`'s, as they were then."""
-    steps = groupby(sorted(entries, key=itemgetter(0)), itemgetter(0))
-    snapshot, *later = ([blob for _, blob in step] for _, step in steps)
-    driver = Driver(config, codec.to_snapshot(snapshot), **options)
-    for blobs in later:
-        for blob in filter(holds_rows, blobs):
-            driver.shard.add(codec.header_of(blob)["kind"], codec.table_of(blob), Tally())
+    entries = list(entries)
+    snapshot = codec.to_snapshot(blob for step, blob in entries if step <= 0)
+    driver = Driver(config, snapshot, **options)
+    redo(driver, (entry for entry in entries if entry[0] > 0))
+    return driver
+
+
+def redo(driver: Driver, entries: Iterable[Entry]) -> None:
+    for _, step in groupby(sorted(entries, key=itemgetter(0)), itemgetter(0)):
+        blobs = [blob for _, blob in step]
+        add_rows(driver, filter(holds_rows, blobs), Tally())
         (line,) = (codec.header_of(blob) for blob in blobs if not holds_rows(blob))
         for _ in driver.follow(line["watermark"], line["cut"]):
             pass  # These outputs were committed when the entry was.
-    return driver

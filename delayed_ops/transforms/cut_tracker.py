@@ -6,9 +6,9 @@ says how far its watermark has come, so that a group that is behind does many ti
 Last, it announces the end of the input, so that no group finishes before it has the final cut.
 """
 
+import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, field
 from typing import Any
 
 import apache_beam as beam
@@ -16,14 +16,17 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import ReadModifyWriteStateSpec, TimerSpec, on_timer
 from apache_beam.utils.timestamp import Timestamp
 
+from delayed_ops.errors import InputError, SettingsError
 from delayed_ops.join.cut import cut_of, latest_times
 from delayed_ops.state import codec
 from delayed_ops.state.fit import check_fit
 from delayed_ops.state.folder import run_blob
 from delayed_ops.times import BEFORE_ALL, NEVER
 from delayed_ops.transforms import messages
-from delayed_ops.transforms.lean import LeanDoFn
+from delayed_ops.transforms.local import DoFn
 from delayed_ops.transforms.plan import END_OF_INPUT, MILLISECOND, Plan
+
+_LOGGER = logging.getLogger(__name__)
 
 
 @dataclass
@@ -35,9 +38,12 @@ class _Known:
     serial: int = 0
     wake: int = NEVER  # the tick that the timer is set for
     watermark: int = BEFORE_ALL  # the latest that it has fired for
+    read_until: int = NEVER  # the cut's limit, once a source has stopped
+    seen: list[str] = field(default_factory=list)  # these two as in `messages.latest_losses`
+    unreadable: dict[str, str] = field(default_factory=dict)
 
 
-class TrackCut(LeanDoFn):
+class TrackCut(DoFn):
     KNOWN = ReadModifyWriteStateSpec("known", beam.coders.BytesCoder())
     TIMER = TimerSpec("announce", TimeDomain.WATERMARK)
 
@@ -49,10 +55,19 @@ class TrackCut(LeanDoFn):
         element: messages.Message,
         cell: Any = beam.DoFn.StateParam(KNOWN),
         timer: Any = beam.DoFn.TimerParam(TIMER),
-    ) -> Iterator[messages.Message]:
+    ) -> Iterator[Any]:
         plan, known = self._plan, self._read(cell)
-        times = codec.header_of(element[1])["times"]
-        known.latest_losses = latest_times(known.latest_losses, times)
+        warned, read_until = known.unreadable.keys(), known.read_until
+        _merge(known, element[1])
+        if plan.without_timers:
+            yield from self._end(known)
+            return
+        if plan.streaming:
+            self._check_names(known)
+            for kind in known.unreadable.keys() - warned:
+                _LOGGER.warning("%s rows are rejected: %s", kind, known.unreadable[kind])
+        if known.read_until < read_until:
+            yield from self._announce(known, messages.CUT)
         if plan.streaming and (cut := self._cut(known)) != known.announced:
             tick = plan.tick_at_or_after(cut)
             known.wake = min(known.wake, tick)
@@ -73,9 +88,7 @@ class TrackCut(LeanDoFn):
         plan, known = self._plan, self._read(cell)
         if now >= END_OF_INPUT:
             cell.clear()
-            yield from self._announce(known, messages.END)
-            run = run_blob(plan.config, plan.join_only, known.latest_losses, plan.config.key_groups)
-            yield beam.pvalue.TaggedOutput(messages.STATE, run)
+            yield from self._end(known)
             return
         if now >= self._due(known):  # a timer that was replaced can still fire
             known.watermark = max(known.watermark, known.wake)
@@ -83,6 +96,24 @@ class TrackCut(LeanDoFn):
             tick = plan.tick_at_or_after(known.announced)
             known.wake = tick if tick > known.watermark else NEVER
         self._commit(known, cell, timer)
+
+    def _end(self, known: _Known) -> Iterator[Any]:
+        plan = self._plan
+        for kind, why in known.unreadable.items():
+            if kind not in known.seen:
+                raise InputError(f"no {kind} could be read: {why}")
+        yield from self._announce(known, messages.END)
+        run = run_blob(plan.config, plan.join_only, known.latest_losses, plan.config.key_groups)
+        yield beam.pvalue.TaggedOutput(messages.STATE, run)
+
+    def _check_names(self, known: _Known) -> None:
+        """Once a loss has named its learner, one that does not is a stray, which stops no job."""
+        names = {messages.NAMED_DECISION, messages.NAMED_LOSS, messages.UNNAMED_LOSS}
+        if self._plan.config.key_groups > 1 and names - set(known.seen) == {messages.NAMED_LOSS}:
+            raise SettingsError(
+                "the decisions have a learner_id and the losses have none: a stream can join them "
+                "only with key_groups=1 (--key-groups 1), or give the losses a learner_id"
+            )
 
     def _due(self, known: _Known) -> Timestamp:
         """Just before the groups' timers for the same tick."""
@@ -92,14 +123,13 @@ class TrackCut(LeanDoFn):
 
     def _cut(self, known: _Known) -> int:
         plan = self._plan
-        return max(
-            plan.start_cut, cut_of(known.latest_losses) if plan.until is None else plan.until
-        )
+        cut = cut_of(known.latest_losses) if plan.until is None else plan.until
+        return max(plan.start_cut, min(cut, known.read_until))
 
     def _announce(self, known: _Known, kind: str) -> Iterator[messages.Message]:
         known.announced, known.serial = self._cut(known), known.serial + 1
-        groups = self._plan.config.key_groups
-        return messages.to_every_group(groups, kind, known.announced, known.serial, known.watermark)
+        told = {name: getattr(known, name) for name in ("serial", "watermark", "read_until")}
+        return messages.to_every_group(self._plan.config.key_groups, kind, known.announced, **told)
 
     def _read(self, cell: Any) -> _Known:
         plan = self._plan
@@ -126,5 +156,15 @@ class OnceAllAreIn(beam.PTransform):
 
 
 def _merged(key: str, sent: Iterable[bytes]) -> messages.Message:
-    times = (codec.header_of(blob)["times"] for blob in sent)
-    return messages.latest_losses(reduce(latest_times, times))
+    known = _Known({}, [], BEFORE_ALL)
+    for blob in sent:
+        _merge(known, blob)
+    return messages.latest_losses(known.latest_losses, known.seen, known.unreadable)
+
+
+def _merge(known: _Known, blob: bytes) -> None:
+    told = codec.header_of(blob)
+    known.latest_losses = latest_times(known.latest_losses, told["times"])
+    known.read_until = min(known.read_until, told.get("read_until", NEVER))
+    known.seen = sorted({*known.seen, *told.get("seen", ())})
+    known.unreadable = known.unreadable | told.get("unreadable", {})

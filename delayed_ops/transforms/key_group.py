@@ -16,26 +16,30 @@ from apache_beam.transforms.userstate import (
 from apache_beam.utils.timestamp import Timestamp
 
 from delayed_ops.records import KINDS
-from delayed_ops.runtime import journal
+from delayed_ops.runtime.bag_journal import BagJournal, Index, Loaded
 from delayed_ops.runtime.driver import Driver
+from delayed_ops.runtime.journal import add_rows, holds_rows
 from delayed_ops.state import codec
 from delayed_ops.state.fit import check_fit
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.tally import Tally
 from delayed_ops.times import BEFORE_ALL, NEVER
-from delayed_ops.transforms import messages, overflow
+from delayed_ops.transforms import messages
 from delayed_ops.transforms.cache import CACHE
-from delayed_ops.transforms.ending import Ending, Round
-from delayed_ops.transforms.lean import LeanDoFn
+from delayed_ops.transforms.last_rounds import LastRounds, Round
+from delayed_ops.transforms.local import DoFn
 from delayed_ops.transforms.plan import END_OF_INPUT, Plan
 
+# A firing that catches up stops at about this much output, and the timer fires again.
+_FIRING_BYTES = 24 << 20
 
-@dataclass
-class _Header:
-    """The little that is read for each element. Instants and ticks are microseconds."""
+
+@dataclass(kw_only=True)
+class _Header(Index):
+    """The little that is read for each element. Its names are stored. Times are microseconds."""
 
     terms: dict[str, str]
-    first_done_until: int  # where the group stood before it had a shard
+    first_done_until: int  # where the group stood before it had a driver
     done_until: int  # these three are the shard's
     late_until: int
     next_instant: int = NEVER
@@ -44,19 +48,40 @@ class _Header:
     watermark: int = BEFORE_ALL  # the latest tick that the watermark is known to have passed
     wake: int = NEVER  # the tick that the timer is set for
     has_arrivals: bool = False
-    token: str | None = None  # of the cached shard
-    step: int = 0  # the journal's next; 0 until there is a snapshot
-    stored_rows: int = 0
-    ending: bool = False
-    rounds: int = 0  # of the ending
+    arrivals_in_journal: bool = False  # Format 1 put them there only at the next firing.
+    token: str | None = None  # of the cached driver
+    read_until: int = NEVER  # set once a source has stopped, so that the watermark says nothing
+    ending: bool = False  # the input is over
+    rounds: int = 0  # done since then
+    passed_on: int = 0  # as in a `Round`
 
 
-class JoinAndLearn(LeanDoFn):
+@dataclass
+class _Key:
+    """One key's state and timer."""
+
+    name: str
+    header: _Header
+    cell: Any
+    inbox: Any
+    bags: tuple[Any, Any]
+    timer: Any
+
+    @property
+    def journal(self) -> BagJournal:
+        return BagJournal(self.header, self.bags)
+
+    def arrivals(self) -> list[bytes]:
+        return list(self.inbox.read()) if self.header.has_arrivals else []
+
+
+class JoinAndLearn(DoFn):
     """Gives `Output`s, and under the tag STATE the blobs of what is open when the input ends."""
 
     HEADER = ReadModifyWriteStateSpec("header", BytesCoder())
     INBOX = BagStateSpec("inbox", BytesCoder())
     JOURNAL = BagStateSpec("journal", TupleCoder([VarIntCoder(), BytesCoder()]))
+    SECOND_JOURNAL = BagStateSpec("second_journal", TupleCoder([VarIntCoder(), BytesCoder()]))
     TIMER = TimerSpec("advance", TimeDomain.WATERMARK)
 
     def __init__(self, plan: Plan) -> None:
@@ -67,117 +92,144 @@ class JoinAndLearn(LeanDoFn):
         element: messages.Message,
         cell: Any = beam.DoFn.StateParam(HEADER),
         inbox: Any = beam.DoFn.StateParam(INBOX),
+        first: Any = beam.DoFn.StateParam(JOURNAL),
+        second: Any = beam.DoFn.StateParam(SECOND_JOURNAL),
         timer: Any = beam.DoFn.TimerParam(TIMER),
-    ) -> None:
-        header, blob = self._read(cell), element[1]
-        message = codec.header_of(blob)
+    ) -> Iterable[Any]:
+        (name, blob), header = element, self._read(cell)
+        key, message = (
+            _Key(name, header, cell, inbox, (first, second), timer),
+            codec.header_of(blob),
+        )
         if message["kind"] in (messages.CUT, messages.END):
             if message["serial"] > header.serial:
                 header.cut, header.serial = message["cut"], message["serial"]
             header.watermark = max(header.watermark, message["watermark"])
             header.wake = max(header.wake, header.watermark)
+            header.read_until = min(header.read_until, message.get("read_until", NEVER))
             header.ending |= message["kind"] == messages.END
             self._wake_for_cut(header)
         elif message["kind"] in KINDS or not header.step:  # a running key ignores a starting state
             inbox.add(blob)
-            header.has_arrivals = True
+            if not header.has_arrivals:
+                header.has_arrivals, header.arrivals_in_journal = True, self._plan.streaming
+            if header.arrivals_in_journal:
+                key.journal.add(blob)
             earliest = message["earliest"] if message["kind"] in KINDS else BEFORE_ALL
             self._wake_for(header, max(earliest, header.late_until + 1))
-        self._commit(header, cell, timer)
+        if header.ending and self._plan.without_timers:
+            return self._all_rounds(key)
+        self._commit(key)
+        return ()
 
     @on_timer(TIMER)
     def advance(
         self,
-        key: str = beam.DoFn.KeyParam,
+        name: str = beam.DoFn.KeyParam,
         now: Timestamp = beam.DoFn.TimestampParam,
         cell: Any = beam.DoFn.StateParam(HEADER),
         inbox: Any = beam.DoFn.StateParam(INBOX),
-        entries: Any = beam.DoFn.StateParam(JOURNAL),
+        first: Any = beam.DoFn.StateParam(JOURNAL),
+        second: Any = beam.DoFn.StateParam(SECOND_JOURNAL),
         timer: Any = beam.DoFn.TimerParam(TIMER),
     ) -> Iterator[Any]:
         header = self._read(cell)
-        due = self._due(header)
+        key, due = _Key(name, header, cell, inbox, (first, second), timer), self._due(header)
         if due is None:
             return
         if now < due:  # a timer that was replaced can still fire
             timer.set(due)
         elif header.ending:
-            yield from self._finish(key, header, cell, inbox, entries, timer)
+            yield from self._round(key)
         else:
             header.watermark, header.wake = header.wake, NEVER
             if header.step or header.has_arrivals:
-                for output in self._tick(key, header, inbox, entries):
-                    yield from messages.in_bounded_parts(output)
+                yield from self._tick(key)
             else:
                 header.done_until = max(header.done_until, min(header.watermark, header.cut))
                 header.first_done_until = header.done_until
                 header.late_until = max(header.late_until, header.done_until)
             self._wake_for_cut(header)
-            self._commit(header, cell, timer)
+            self._commit(key)
 
-    def _tick(self, key: str, header: _Header, inbox: Any, entries: Any) -> Iterator[Output]:
-        arrived, intake = list(inbox.read()) if header.has_arrivals else [], Output()
-        driver = CACHE.take(self._plan, key, header.token)
-        driver = driver or self._stored_driver(header, arrived, entries)
-        arrived, shard = list(filter(journal.holds_rows, arrived)), driver.shard
-        rows = _add_rows(driver, arrived, intake.tally)
-        yield intake
-        yield from driver.follow(header.watermark, header.cut)
+    def _tick(self, key: _Key) -> Iterator[Any]:
+        header, arrived, intake = key.header, key.arrivals(), Output()
+        loaded = CACHE.take(self._plan, key.name, header.token) or self._load(key, arrived)
+        driver, shard = loaded.driver, loaded.driver.shard
+        if not header.arrivals_in_journal:
+            for blob in arrived:
+                key.journal.add(blob)
+        if not header.step:
+            key.journal.begin(driver)
+            if self._plan.gives_starting_policies:
+                for part in messages.in_bounded_parts(
+                    Output(policies=shard.final_policies().policies)
+                ):
+                    yield beam.pvalue.TaggedOutput(messages.STARTING_POLICIES, part)
+        rows = add_rows(driver, filter(holds_rows, arrived), intake.tally)
+        yield from messages.in_bounded_parts(intake)
+        sizes: list[int] = []
+        for output in driver.follow(
+            header.watermark, header.cut, lambda: sum(sizes) < _FIRING_BYTES
+        ):
+            sizes.append(output.nbytes)
+            yield from messages.in_bounded_parts(output)
 
+        is_behind = shard.done_until < min(header.watermark, header.cut)
+        reached = shard.done_until if is_behind else header.watermark
+        key.journal.end_step(loaded, rows, reached, header.cut)
         if header.has_arrivals:
-            inbox.clear()
-        stored = journal.Journal(header.step, header.stored_rows)
-        replaces, added = stored.record(driver, arrived, rows, header.watermark, header.cut)
-        if replaces:
-            entries.clear()
-        for entry in added:
-            entries.add(entry)
-        header.step, header.stored_rows = stored.step, stored.stored_rows
+            key.inbox.clear()
         header.has_arrivals = False
         header.done_until, header.late_until = shard.done_until, shard.late_until
         header.next_instant = shard.next_instant
-        if header.done_until >= header.cut:
+        if is_behind or loaded.draft:
+            self._wake_for(header, header.watermark)
+        elif header.done_until >= header.cut:
             self._wake_for(header, shard.late_loss_instant())
-        header.token = CACHE.put(self._plan, key, driver)
+        header.token = CACHE.put(self._plan, key.name, loaded)
 
-    def _finish(
-        self, key: str, header: _Header, cell: Any, inbox: Any, entries: Any, timer: Any
-    ) -> Iterator[Any]:
-        """One round. The inbox stays where it is until all is done, so any round can be redone."""
-        plan, intake = self._plan, Output()
-        ending = CACHE.take(plan, key, header.token)
-        if not isinstance(ending, Ending):
-            arrived = list(inbox.read()) if header.has_arrivals else []
-            driver = ending or self._stored_driver(header, arrived, entries)
-            tally = Tally() if header.rounds else intake.tally
-            _add_rows(driver, filter(journal.holds_rows, arrived), tally)
-            for _ in driver.advance(header.done_until):
-                pass  # Earlier rounds gave these outputs.
-            ending = Ending(driver, header.cut, plan.streaming)
-        # A long ending's first firing only starts it, and lets the other groups start theirs.
-        waits = header.rounds or not ending.is_long
-        done = ending.next_round() if waits else Round(header.done_until)
+    def _all_rounds(self, key: _Key) -> Iterator[Any]:
+        while key.header.ending:
+            yield from self._round(key)
+
+    def _round(self, key: _Key) -> Iterator[Any]:
+        """The inbox stays where it is until all rounds are done, so any can be redone."""
+        plan, header, intake = self._plan, key.header, Output()
+        done = Round(header.done_until, header.passed_on)
+        rounds = CACHE.take(plan, key.name, header.token)
+        if not isinstance(rounds, LastRounds):
+            arrived, tally = key.arrivals(), Tally() if header.rounds else intake.tally
+            driver = (rounds or self._load(key, arrived)).driver
+            rows = filter(holds_rows, arrived)
+            read_until = header.read_until if plan.streaming else None
+            rounds = LastRounds(driver, rows, header.cut, read_until, done, tally)
+        # Where there is much to do, the first firing only starts it, and lets other groups start.
+        if header.rounds or not rounds.is_long:
+            done = rounds.next_round()
         for output in (intake, *done.outputs):
             yield from messages.in_bounded_parts(output)
-        if done.state is None:
-            header.done_until, header.rounds = done.done_until, header.rounds + 1
-            header.token = CACHE.put(plan, key, ending)
-            self._commit(header, cell, timer)
-            return
         for blob in done.state:
             yield beam.pvalue.TaggedOutput(messages.STATE, blob)
-        for state in (cell, inbox, entries):
-            state.clear()
+        if done.is_last:
+            header.ending = False
+            for state in (key.cell, key.inbox, *key.bags):
+                state.clear()
+        else:
+            header.done_until, header.passed_on = done.done_until, done.passed_on
+            header.rounds += 1
+            header.token = CACHE.put(plan, key.name, rounds)
+            self._commit(key)
 
-    def _stored_driver(self, header: _Header, arrived: list[bytes], entries: Any) -> Driver:
+    def _load(self, key: _Key, arrived: list[bytes]) -> Loaded:
         plan = self._plan
-        if header.step:
-            return journal.rebuild(plan.config, entries.read(), join_only=plan.join_only)
-        start = codec.to_snapshot(blob for blob in arrived if not journal.holds_rows(blob))
-        start.done_until = header.first_done_until
+        if key.header.step:
+            return key.journal.load(plan.config, plan.join_only)
+        start = codec.to_snapshot(blob for blob in arrived if not holds_rows(blob))
+        start.done_until = key.header.first_done_until
         start.late_until = max(start.done_until, plan.start_late_until)
         new = Driver.for_stream if plan.streaming else Driver
-        return new(plan.config, start, join_only=plan.join_only)
+        return Loaded(new(plan.config, start, join_only=plan.join_only))
 
     def _wake_for_cut(self, header: _Header) -> None:
         if header.cut > header.done_until:
@@ -190,28 +242,24 @@ class JoinAndLearn(LeanDoFn):
 
     def _due(self, header: _Header) -> Timestamp | None:
         if header.ending:
-            return END_OF_INPUT
-        return self._plan.timer_for(header.wake) if header.wake < NEVER else None
+            return None if self._plan.without_timers else END_OF_INPUT
+        ticks = header.wake < NEVER and header.read_until == NEVER
+        return self._plan.timer_for(header.wake) if ticks else None
 
     def _read(self, cell: Any) -> _Header:
         plan = self._plan
         if not (stored := cell.read()):
-            return _Header(plan.terms, plan.start_cut, plan.start_cut, plan.start_late_until)
+            return _Header(
+                terms=plan.terms,
+                first_done_until=plan.start_cut,
+                done_until=plan.start_cut,
+                late_until=plan.start_late_until,
+            )
         header = _Header(**codec.header_of(stored)["header"])
         check_fit(header.terms, plan.terms)
         return header
 
-    def _commit(self, header: _Header, cell: Any, timer: Any) -> None:
-        cell.write(codec.pack("header", header=vars(header)))
-        if (due := self._due(header)) is not None:
-            timer.set(due)
-
-
-def _add_rows(driver: Driver, arrived: Iterable[bytes], tally: Tally) -> int:
-    """Return how many rows these blobs had."""
-    rows = 0
-    for blob in arrived:
-        table = overflow.table_of(blob)
-        driver.shard.add(codec.header_of(blob)["kind"], table, tally)
-        rows += len(table)
-    return rows
+    def _commit(self, key: _Key) -> None:
+        key.cell.write(codec.pack("header", header=vars(key.header)))
+        if (due := self._due(key.header)) is not None:
+            key.timer.set(due)

@@ -5,14 +5,15 @@ a runner may keep them in a savepoint too.
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
 from delayed_ops.state import codec
-from delayed_ops.tables.arrays import Array, arrow, numbers, trimmed, whole
+from delayed_ops.tables.arrays import Array, arrow, nulls, numbers, trimmed, whole
+from delayed_ops.tables.batch import UNNAMED
 from delayed_ops.tables.events import instants
 from delayed_ops.tables.interner import stable_hashes
 from delayed_ops.tables.output import Output
@@ -25,16 +26,27 @@ CUT, END = "cut", "end"
 LATEST_LOSSES = "latest_losses"  # to the cut tracker, which has one key
 TRACKER_KEY = "cut"
 STATE = "state"  # the output tag of the state's blobs, in both stateful steps
+STARTING_POLICIES = "starting_policies"
+
+# What a bundle's sound rows were like. Only a loss with a decision_id is named or unnamed.
+NAMED_DECISION, NAMED_LOSS, UNNAMED_LOSS = "named decision", "named loss", "unnamed loss"
 
 
-def latest_losses(times: list[int]) -> Message:
-    return TRACKER_KEY, codec.pack(LATEST_LOSSES, times=times)
+def latest_losses(
+    times: list[int], seen: Iterable[str] = (), unreadable: Mapping[str, str] | None = None
+) -> Message:
+    """`seen` has those three and the kinds of row. `unreadable` says why a kind had no times."""
+    blob = codec.pack(LATEST_LOSSES, times=times, seen=sorted(seen), unreadable=unreadable or {})
+    return TRACKER_KEY, blob
 
 
-def to_every_group(
-    key_groups: int, kind: str, cut: int, serial: int, watermark: int
-) -> Iterator[Message]:
-    blob = codec.pack(kind, cut=cut, serial=serial, watermark=watermark)
+def read_until(time: int) -> Message:
+    """From a source that stops although it may have rows after this time."""
+    return TRACKER_KEY, codec.pack(LATEST_LOSSES, times=[], read_until=time)
+
+
+def to_every_group(key_groups: int, kind: str, cut: int, **header: int) -> Iterator[Message]:
+    blob = codec.pack(kind, cut=cut, **header)
     return ((str(group), blob) for group in range(key_groups))
 
 
@@ -58,8 +70,16 @@ def by_key_group(key_groups: int, kind: str, table: pa.Table) -> Iterator[Messag
     starts = np.cumsum(sizes) - sizes
     for group in np.flatnonzero(sizes).tolist():
         rows = trimmed(table.slice(starts[group], sizes[group]))
+        header = {"earliest": int(times[starts[group]]), "unnamed": bool(unnamed(rows).any())}
         for part in codec.bounded(rows):
-            yield str(group), codec.pack(kind, part, earliest=int(times[starts[group]]))
+            yield str(group), codec.pack(kind, part, **header)
+
+
+def unnamed(rows: pa.Table) -> Array:
+    """Flags the losses that have to find their learner by their decision_id."""
+    if UNNAMED not in rows.column_names:
+        return np.zeros(len(rows), bool)
+    return numbers(rows[UNNAMED].fill_null(False)) & ~nulls(whole(rows["decision_id"]))
 
 
 def in_bounded_parts(output: Output) -> Iterator[Output]:

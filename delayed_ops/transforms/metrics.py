@@ -10,14 +10,14 @@ from delayed_ops.records import KINDS
 from delayed_ops.tables.arrays import arrow
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.tally import PLURAL
-from delayed_ops.transforms.lean import LeanDoFn
+from delayed_ops.transforms.local import DoFn
 
 NAMESPACE = "delayed_ops"
 # A distribution takes one value a call, so a large batch gives evenly spaced rows.
 _DELAYS_SAMPLED = 64
 
 
-class Measure(LeanDoFn):
+class Measure(DoFn):
     """Passes each `Output` on."""
 
     def process(self, output: Output) -> Iterator[Output]:

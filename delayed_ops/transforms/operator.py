@@ -1,48 +1,36 @@
-"""The public transforms."""
+"""The operator's steps, wired together."""
 
-import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import StandardOptions
+from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner
 from apache_beam.typehints.typehints import normalize
 
 from delayed_ops.columns import Layout
 from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError
 from delayed_ops.records import Kind
-from delayed_ops.tables.arrays import as_rows, decoded
-from delayed_ops.tables.output import TABLES, Output
+from delayed_ops.tables.output import Output
 from delayed_ops.times import to_micros
-from delayed_ops.transforms import cut_tracker, key_group
+from delayed_ops.transforms import cut_tracker, key_group, routing
 from delayed_ops.transforms.intake import OUTPUTS, TO_GROUPS, TO_TRACKER, Intake, in_global_window
-from delayed_ops.transforms.messages import STATE, Message
+from delayed_ops.transforms.messages import STARTING_POLICIES, STATE, Message
 from delayed_ops.transforms.metrics import Measure
 from delayed_ops.transforms.plan import Plan
 from delayed_ops.transforms.state_files import open_state, read_state_part
 
-_LOGGER = logging.getLogger(__name__)
-
-
-class Outputs(NamedTuple):
-    """The operator's outputs, all in the global window. True times are in the rows."""
-
-    slots: beam.PCollection
-    policies: beam.PCollection
-    rejected: beam.PCollection
-    state: beam.PCollection  # bytes for `WriteState`, once the input ends or is drained
-
-    def __or__(self, transform: beam.PTransform) -> Any:
-        """`outputs | transform` goes on from the main output, as after a multi-output ParDo."""
-        return self.slots | transform
-
 
 class Operator(beam.PTransform):
-    """Gives the core's `Output`s and the state's blobs: the form that the jobs' sinks take."""
+    """Gives the core's `Output`s and the state's blobs: the form that the jobs' sinks take.
+
+    With `starting_policies` it gives a third PCollection: a stream's `Output`s with the policies of
+    `start_from`. `for_any_sink` is for sinks that group: see `Plan.without_timers`.
+    """
 
     def __init__(
         self,
@@ -53,8 +41,11 @@ class Operator(beam.PTransform):
         start_from: str | os.PathLike[str] | None = None,
         join_only: bool = False,
         overflow_folder: str | None = None,
+        starting_policies: bool = False,
+        for_any_sink: bool = False,
     ) -> None:
         super().__init__()
+        self._starting_policies, self._for_any_sink = starting_policies, for_any_sink
         self._overflow_folder = overflow_folder
         self._config, self._layout = config, layout or Layout()
         self._join_only = join_only
@@ -64,11 +55,13 @@ class Operator(beam.PTransform):
             self._start[1].check_fits(config, self._join_only)
 
     def expand(self, inputs: Any) -> Any:  # Beam would take a precise annotation for a type hint
-        rows = self._by_kind(inputs)
+        """The steps' names and their order are part of a stream's savepoints."""
+        rows = by_kind(inputs)
         pipeline = rows["loss"].pipeline
         plan = self._plan(
+            pipeline,
             streaming=not all(given.is_bounded for given in rows.values())
-            or bool(pipeline.options.view_as(StandardOptions).streaming)
+            or bool(pipeline.options.view_as(StandardOptions).streaming),
         )
         tags = (TO_GROUPS, TO_TRACKER, OUTPUTS)
         sources = [
@@ -82,37 +75,41 @@ class Operator(beam.PTransform):
             parts = pipeline | "StateParts" >> beam.Create(manifest.parts.items(), reshuffle=False)
             sources.append(parts | "ReadState" >> read.with_outputs(*tags))
 
-        def merged(label: str, element_type: Any, parts: list[beam.PCollection]) -> Any:
-            for part in parts:
-                part.element_type = normalize(element_type)
-            return parts | label >> beam.Flatten()
-
-        to_tracker = merged("ToTracker", Message, [source[TO_TRACKER] for source in sources])
+        for_groups, for_tracker = ([s[tag] for s in sources] for tag in (TO_GROUPS, TO_TRACKER))
+        if "decision" in rows and not plan.streaming and plan.config.key_groups > 1:
+            both = _merged("Rows", Message, for_groups), _merged("Losses", Message, for_groups[1:])
+            routed, nothing = both | routing.OneGroupIfUnnamed()
+            for_groups, for_tracker = [routed], [*for_tracker, nothing]
+        to_tracker = _merged("ToTracker", Message, for_tracker)
         if not plan.streaming:
             to_tracker |= cut_tracker.OnceAllAreIn()
         track = beam.ParDo(cut_tracker.TrackCut(plan)).with_outputs(STATE, main="cuts")
         tracked = to_tracker | "TrackCut" >> track
-        to_groups = merged("ToGroups", Message, [tracked.cuts, *(s[TO_GROUPS] for s in sources)])
-        join = beam.ParDo(key_group.JoinAndLearn(plan)).with_outputs(STATE, main="done")
+        to_groups = _merged("ToGroups", Message, [tracked.cuts, *for_groups])
+        if plan.without_timers:
+            to_groups |= routing.EndLast()
+        more = [STARTING_POLICIES] if plan.gives_starting_policies else []
+        join = beam.ParDo(key_group.JoinAndLearn(plan)).with_outputs(STATE, *more, main="done")
         joined = to_groups | "JoinAndLearn" >> join
-        outputs = merged("Outputs", Output, [joined.done, *(s[OUTPUTS] for s in sources)])
-        state = merged("State", bytes, [tracked[STATE], joined[STATE]])
-        return outputs | "Measure" >> beam.ParDo(Measure()), state
+        outputs = _merged("Outputs", Output, [joined.done, *(s[OUTPUTS] for s in sources)])
+        state = _merged("State", bytes, [tracked[STATE], joined[STATE]])
+        starting = (_typed(joined[tag], Output) for tag in more)
+        return outputs | "Measure" >> beam.ParDo(Measure()), state, *starting
 
-    def _by_kind(self, inputs: Any) -> dict[Kind, beam.PCollection]:
-        match inputs:
-            case (beam.PCollection() as losses) | [beam.PCollection() as losses]:
-                return {"loss": losses}
-            case [beam.PCollection() as decisions, beam.PCollection() as losses]:
-                return {"decision": decisions, "loss": losses}
-        raise SettingsError("apply the transform to (decisions, losses), or to the losses alone")
-
-    def _plan(self, streaming: bool) -> Plan:
+    def _plan(self, pipeline: beam.Pipeline, streaming: bool) -> Plan:
         if streaming and self._until is not None:
             raise SettingsError("until is for bounded input: a stream's cut follows its losses")
         overflow_folder = None if streaming else self._overflow_folder
+        bundle_based = isinstance(pipeline.runner, BundleBasedDirectRunner)
         plan = Plan(
-            self._config, self._layout, self._join_only, streaming, self._until, overflow_folder
+            self._config,
+            self._layout,
+            self._join_only,
+            streaming,
+            self._until,
+            overflow_folder,
+            without_timers=self._for_any_sink and bundle_based and not streaming,
+            gives_starting_policies=self._starting_policies,
         )
         if not self._start:
             return plan
@@ -123,76 +120,28 @@ class Operator(beam.PTransform):
         )
 
 
-class LearnFromDelayedLosses(beam.PTransform):
-    """Joins decisions with their late losses, and learns from them in their order of arrival.
-
-        out = (decisions, losses) | LearnFromDelayedLosses(Config(window=3600))
-        out.slots, out.policies, out.rejected, out.state
-
-    The inputs hold dicts, Rows or Arrow batches, bounded or not, in any window. In a stream each
-    element's timestamp should be its `event_time`. A log that is already joined needs only the
-    losses. Results do not depend on the order of elements, on bundles or on workers.
-
-    Learners share `config.key_groups` Beam keys. A key keeps its open rows in Beam state and in
-    its worker's memory, so one busy learner is bound to one worker.
-
-    Args:
-      batches: give Arrow record batches, which is much faster than dicts.
-      layout: where the input's columns differ from ours, or its times are bare numbers.
-      until: the cut of a bounded run. By default it is the latest loss's time.
-      start_from: a replay's output folder, or a folder that `WriteState` wrote.
-    """
-
-    _join_only = False
-
-    def __init__(
-        self,
-        config: Config,
-        *,
-        batches: bool = False,
-        layout: Layout | None = None,
-        until: datetime | None = None,
-        start_from: str | os.PathLike[str] | None = None,
-    ) -> None:
-        super().__init__()
-        self._batches = batches
-        self._operator = Operator(
-            config, layout=layout, until=until, start_from=start_from, join_only=self._join_only
-        )
-
-    def __ror__(self, inputs: Any, label: str | None = None) -> Any:
-        # Beam refuses None, which is how `(decisions, losses)` says that there are no decisions.
-        no_decisions = isinstance(inputs, tuple | list) and len(inputs) == 2 and inputs[0] is None
-        return super().__ror__(inputs[1] if no_decisions else inputs, label)
-
-    def expand(self, inputs: Any) -> Any:
-        outputs, state = self._operator.expand(inputs)
-        unpack = beam.FlatMap(_unpack, self._batches).with_outputs(*TABLES)
-        tables = outputs | "Unpack" >> unpack
-        return Outputs(tables.slots, tables.policies, tables.rejected, state)
+def by_kind(inputs: Any) -> dict[Kind, beam.PCollection]:
+    if isinstance(inputs, Mapping) and inputs.keys() <= {"decisions", "losses"}:
+        inputs = inputs.get("decisions"), inputs.get("losses")
+    match inputs:
+        case (
+            (beam.PCollection() as losses)
+            | [beam.PCollection() as losses]
+            | [None, beam.PCollection() as losses]
+        ):
+            return {"loss": losses}
+        case [beam.PCollection() as decisions, beam.PCollection() as losses]:
+            return {"decision": decisions, "loss": losses}
+    raise SettingsError(
+        "apply the transform to (decisions, losses), to a dict with the keys 'decisions' and "
+        "'losses', or to the losses alone"
+    )
 
 
-class JoinDelayedLosses(LearnFromDelayedLosses):
-    """The same join, for teams that train elsewhere: ordered slots, and no policies.
-
-    Each slot also has the columns named in `carry`: its decision's or, where that has none, those
-    of the loss that gave the value. A convex learner's slots have all of `probe_values`.
-    """
-
-    _join_only = True
-
-    def __init__(
-        self,
-        config: Config,
-        carry: Sequence[str] = (),
-        **options: Any,
-    ) -> None:
-        super().__init__(replace(config, carry=carry or config.carry), **options)
+def _typed(part: beam.PCollection, element_type: Any) -> beam.PCollection:
+    part.element_type = normalize(element_type)
+    return part
 
 
-def _unpack(output: Output, batches: bool) -> Iterator[Any]:
-    for learner_id, refusal in (output.tally.withheld | output.tally.withheld_at_cut).items():
-        _LOGGER.warning("no policy for learner %r: %s", learner_id, refusal)
-    for name, table in output.tables:
-        for element in decoded(table).to_batches() if batches else as_rows(table):
-            yield beam.pvalue.TaggedOutput(name, element)
+def _merged(label: str, element_type: Any, parts: list[beam.PCollection]) -> beam.PCollection:
+    return [_typed(part, element_type) for part in parts] | label >> beam.Flatten()

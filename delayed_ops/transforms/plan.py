@@ -27,6 +27,10 @@ class Plan:
     streaming: bool
     until: int | None
     overflow_folder: str | None = None  # for a bounded run in one process
+    # The bundle-based direct runner does not hold the watermark for a timer, so a GroupByKey after
+    # the operator would close before the outputs come. There, a bounded run can do without timers.
+    without_timers: bool = False
+    gives_starting_policies: bool = False  # under the tag STARTING_POLICIES
     # Of the starting state.
     start_cut: int = BEFORE_ALL
     start_late_until: int = BEFORE_ALL

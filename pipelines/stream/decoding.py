@@ -15,7 +15,7 @@ from delayed_ops.columns import Layout, from_rows
 from delayed_ops.config import Config
 from delayed_ops.records import Kind
 from delayed_ops.tables.batch import PROBLEM, Batch, BatchSource
-from delayed_ops.transforms.lean import LeanDoFn
+from delayed_ops.transforms.local import DoFn
 from delayed_ops.transforms.metrics import NAMESPACE
 
 Message = tuple[str, bytes]  # where it is in its topic, and what it holds
@@ -31,7 +31,7 @@ class _Decoded(BatchSource):
         yield self.batch
 
 
-class Decode(LeanDoFn):
+class Decode(DoFn):
     """Batches within a bundle only, and stamps a batch with its earliest message's time.
 
     A message that cannot be read becomes an `invalid` row whose detail ends with all its bytes.

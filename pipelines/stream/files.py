@@ -25,7 +25,7 @@ from apache_beam.transforms.userstate import (
 from delayed_ops.io.writers import open_writer
 from delayed_ops.state import codec
 from delayed_ops.tables.output import Output
-from delayed_ops.transforms.lean import LeanDoFn
+from delayed_ops.transforms.local import DoFn
 from delayed_ops.transforms.plan import END_OF_INPUT
 
 _FILE_BYTES = 24 << 20  # in memory
@@ -57,7 +57,7 @@ def _by_table(output: Output, shards: int) -> Iterator[tuple[str, bytes]]:
             yield f"{name} {random.randrange(shards)}", codec.pack(name, table)
 
 
-class _Write(LeanDoFn):
+class _Write(DoFn):
     WAITING = BagStateSpec("waiting", BytesCoder())
     SIZE = ReadModifyWriteStateSpec("size", VarIntCoder())
     CLOCK = TimerSpec("clock", TimeDomain.REAL_TIME)

@@ -12,10 +12,10 @@ from delayed_ops.pipelines.stream.topics import Keyed
 from delayed_ops.records import avro_schema
 from delayed_ops.tables.arrays import as_rows
 from delayed_ops.tables.output import Output
-from delayed_ops.transforms.lean import LeanDoFn
+from delayed_ops.transforms.local import DoFn
 
 
-class EncodePolicies(LeanDoFn):
+class EncodePolicies(DoFn):
     """Catching up passes many ticks at once. Servers have no use for any but the newest."""
 
     def __init__(self, format: str) -> None:
