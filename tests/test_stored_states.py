@@ -13,8 +13,9 @@ import pytest
 
 from delayed_ops import Config, Engine
 from delayed_ops.errors import StateError
+from delayed_ops.runtime import journal
 from delayed_ops.state import codec
-from delayed_ops.transforms import journal, messages
+from delayed_ops.transforms import messages
 from delayed_ops.transforms.cut_tracker import TrackCut
 from delayed_ops.transforms.plan import END_OF_INPUT
 from tests import compare

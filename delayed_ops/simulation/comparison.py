@@ -26,7 +26,8 @@ class Comparison:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Mean regret against decisions, with a band from the best seed to the worst."""
-        from matplotlib.figure import Figure  # Slow to import, and most runs plot nothing.
+        # The report draws SVG, and this is a raster image. Most runs plot nothing, so import late.
+        from matplotlib.figure import Figure
 
         figure = Figure(figsize=(8, 5), layout="constrained")
         axes = figure.subplots()
