@@ -140,7 +140,10 @@ class Join:
         has_held[has_held] = self._book().keys["first_held"][keys[has_held]] != loop.NONE
         closes = instants(decisions) + config.window_micros <= through
         has_held |= self._unnamed.open_rows > 0
-        due = has_held & (closes | (config.release == "arrival")) | closes & has_missing
+        due = (
+            has_held & (closes | (config.release == "arrival") | self._rules["watched"][0])
+            | closes & has_missing
+        )
         return np.concatenate([closing["learner"][updates], learners[due]])
 
     def _with_learners(self, losses: pa.Table | None) -> pa.Table | None:
