@@ -1,32 +1,31 @@
 """The join and the learners in one process, without Beam."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pyarrow as pa
 
 from delayed_ops.columns import Layout, conform, from_rows
 from delayed_ops.config import Config
-from delayed_ops.errors import SettingsError, StateError
+from delayed_ops.errors import InputError, SettingsError, StateError
 from delayed_ops.records import Kind, RecordName, arrow_schema
 from delayed_ops.runtime.driver import Driver
 from delayed_ops.runtime.shard import Shard
 from delayed_ops.serving.policy import Policy
-from delayed_ops.state import codec
-from delayed_ops.state import folder as state_folder
-from delayed_ops.state.folder import MANIFEST, Manifest
-from delayed_ops.tables.arrays import decoded
+from delayed_ops.state import mending
+from delayed_ops.state.files_read import FileRead, read_record
+from delayed_ops.state.saving import load_snapshot, open_state, save_state
+from delayed_ops.tables.arrays import concat, decoded
 from delayed_ops.tables.batch import Batch
 from delayed_ops.tables.output import TABLES, Output
-from delayed_ops.tables.tally import Tally
+from delayed_ops.tables.tally import PLURAL, Tally
 from delayed_ops.times import BEFORE_ALL, to_datetime, to_micros
 
-Rows: TypeAlias = pa.Table | pa.RecordBatch | Sequence[Any] | None
+Rows: TypeAlias = pa.Table | pa.RecordBatch | Iterable[Any] | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,9 @@ class Engine:
         self.config = config
         self._layout = layout or Layout()
         self._driver: Driver | None = Driver(config)
+        # Of a replay's state, kept so that a later replay still reads no file twice.
         self._inputs: dict[str, Any] = {}
+        self._files_read: list[FileRead] = []
 
     @property
     def cut(self) -> datetime | None:
@@ -69,6 +70,7 @@ class Engine:
     ) -> Step:
         """Take the rows, and do every instant up to `until`, by default the latest loss's.
 
+        Each input is an Arrow table or a data frame, any iterable of dicts or Rows, or one of them.
         Rows after `until` wait for a later call. Rows at or before an earlier call's are late.
         """
         if not (until is None or isinstance(until, datetime)):
@@ -76,9 +78,9 @@ class Engine:
         driver, intake = self._whole_driver(), Output()
         given: dict[Kind, Rows] = {"decision": decisions, "loss": losses}
         checked = {
-            kind: driver.check(kind, self._batch(rows, kind), intake)
+            kind: driver.check(kind, batch, intake)
             for kind, rows in given.items()
-            if rows is not None and len(rows)
+            if rows is not None and (batch := self._batch(rows, kind))
         }
         self._driver = None  # until it is known to be whole again
         for kind, events in checked.items():
@@ -109,23 +111,11 @@ class Engine:
         }
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the state as a replay's `state/`. One that is there stays whole until replaced."""
-        path = Path(folder)
-        path.mkdir(parents=True, exist_ok=True)
-        replaced = (
-            Manifest.load(_reader(path), str(path)).parts if (path / MANIFEST).exists() else {}
-        )
-        contents = self._whole_driver().state()
-        notes = state_folder.write_parts(
-            lambda name, data: (path / name).write_bytes(data), contents
-        )
-        manifest = Manifest.from_notes(notes, self._inputs)
-        assert manifest is not None
-        draft = path / f".{MANIFEST}"
-        draft.write_bytes(manifest.encode())
-        draft.replace(path / MANIFEST)
-        for name in replaced:
-            (path / name).unlink(missing_ok=True)
+        """Write the state as a replay's `state/`, in a local folder or one such as `s3://…`.
+
+        One that is there stays whole until it is replaced.
+        """
+        save_state(folder, self._whole_driver().state(), self._inputs, self._files_read)
 
     @classmethod
     def load(
@@ -139,23 +129,38 @@ class Engine:
 
         `config` must fit the state. Only a learner that is not built in needs it.
         """
-        path = Path(folder)
-        if not (path / MANIFEST).exists() and (path / "state").is_dir():
-            path = path / "state"
-        manifest = Manifest.load(_reader(path), str(path))
+        path, manifest = open_state(folder)
         config = config or manifest.config()
         manifest.check_fits(config)
-        parts = (state_folder.read_part(_reader(path), *part) for part in manifest.parts.items())
-        engine = cls(config, layout=layout)
-        start = codec.to_snapshot(blob for part in parts for blob in part)
+        engine, start = cls(config, layout=layout), load_snapshot(path, manifest)
+        if mending.is_harmed(manifest):
+            start = mending.rewound(start, manifest)
         engine._driver = Driver(config, start, latest_losses=manifest.latest_losses)
-        engine._inputs = manifest.inputs
+        engine._inputs, engine._files_read = manifest.inputs, read_record(path, manifest.inputs)
         return engine
 
-    def _batch(self, rows: Any, kind: Kind) -> Batch:
+    def _batch(self, rows: Any, kind: Kind) -> Batch | None:
+        if isinstance(rows, pa.RecordBatchReader):
+            rows = rows.read_all()
         if isinstance(rows, pa.Table | pa.RecordBatch):
-            return conform(rows, kind, self.config, self._layout)
-        return from_rows(list(rows), kind, self.config, self._layout)
+            return conform(rows, kind, self.config, self._layout) if len(rows) else None
+        if isinstance(rows, str | bytes | os.PathLike) or not isinstance(rows, Iterable):
+            raise InputError(
+                f"the {PLURAL[kind]} are an Arrow table or rows, not a {type(rows).__name__}"
+            )
+        if hasattr(rows, "__arrow_c_stream__"):  # a data frame, which iterates over its columns
+            return self._batch(pa.table(rows), kind)
+        if isinstance(rows, Mapping):
+            is_columns = all(isinstance(cells, list | tuple) for cells in rows.values())
+            if rows and is_columns:
+                raise InputError(
+                    f"the {PLURAL[kind]} are a dict of columns: give pyarrow.table() of it"
+                )
+            rows = [rows] if rows else []
+        elif hasattr(rows, "_asdict"):  # one named tuple, or Beam Row
+            rows = [rows]
+        listed = list(rows)
+        return from_rows(listed, kind, self.config, self._layout) if listed else None
 
     def _whole_driver(self) -> Driver:
         if self._driver is None:
@@ -163,13 +168,9 @@ class Engine:
         return self._driver
 
 
-def _reader(folder: Path) -> state_folder.Read:
-    return lambda name: (folder / name).read_bytes()
-
-
 def _gather(name: RecordName, outputs: list[Output]) -> pa.Table:
     tables = [decoded(table) for output in outputs for table in getattr(output, name)]
-    return pa.concat_tables(tables) if tables else _empty(name)
+    return concat(tables) if tables else _empty(name)
 
 
 @cache

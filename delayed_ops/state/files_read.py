@@ -29,7 +29,7 @@ class FileRead(NamedTuple):
     first: int = BEFORE_ALL
     last: int = NEVER
     sample: str = ""  # a few of them, by which they are known again in another file
-    layout: int = -1  # its place in the manifest's `inputs["layouts"]`; -1 for `inputs["layout"]`
+    layout: int = 0  # its place in the manifest's `inputs["layouts"]`, where there are several
 
 
 def read_record(folder: str, inputs: dict[str, Any]) -> list[FileRead]:

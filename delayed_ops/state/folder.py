@@ -8,9 +8,9 @@ import json
 import re
 import uuid
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, tee
 from typing import Any
 
 import pyarrow as pa
@@ -44,9 +44,10 @@ def run_blob(config: Config, join_only: bool, latest: list[int], snapshots: int)
     )
 
 
-def write_parts(write: Write, contents: Sequence[bytes]) -> Iterator[dict[str, Any]]:
-    """Give the note on each part, as `Manifest.from_notes` takes them."""
-    ends = accumulate(map(len, contents))
+def write_parts(write: Write, contents: Iterable[bytes]) -> Iterator[dict[str, Any]]:
+    """Give the receipt for each part, as `Manifest.from_receipts` takes them."""
+    contents, measured = tee(contents)
+    ends = accumulate(map(len, measured))
     for _, group in groupby(contents, lambda _: next(ends) // PART_BYTES):
         part, sink = list(group), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, _PART_SCHEMA, options=_PART_OPTIONS) as writer:
@@ -89,12 +90,12 @@ class Manifest:
         return [*self.parts, *filter(None, [self.inputs.get("record")])]
 
     @classmethod
-    def from_notes(
-        cls, notes: Iterable[dict[str, Any]], inputs: dict[str, Any]
+    def from_receipts(
+        cls, receipts: Iterable[dict[str, Any]], inputs: dict[str, Any]
     ) -> "Manifest | None":
         """None until the parts hold a whole state."""
-        parts = {note["name"]: note for note in notes}
-        headers = [header for note in parts.values() for header in note["headers"]]
+        parts = {receipt["name"]: receipt for receipt in receipts}
+        headers = [header for receipt in parts.values() for header in receipt["headers"]]
         runs, clocks = ([h for h in headers if h["kind"] == k] for k in (codec.RUN, codec.CLOCK))
         if len(runs) != 1 or len(clocks) != runs[0]["snapshots"]:
             return None
@@ -106,7 +107,7 @@ class Manifest:
             cut=max(clock["done_until"] for clock in clocks),
             late_until=max(clock["late_until"] for clock in clocks),
             latest_losses=runs[0]["latest_losses"],
-            parts={name: note["crc32"] for name, note in parts.items()},
+            parts={name: receipt["crc32"] for name, receipt in parts.items()},
             inputs=inputs,
         )
 
@@ -127,6 +128,8 @@ class Manifest:
             raise StateError(
                 f"the state in {folder} is damaged: {MANIFEST} has been changed or cut"
             )
+        if version == 1:
+            stored["inputs"]["format"] = 1  # See `mending` for why it matters.
         return cls(**migrations.manifest(stored, version))
 
     def encode(self) -> bytes:

@@ -1,7 +1,8 @@
 """Finding, loading and saving a state folder, local or remote, without Beam."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,10 +14,15 @@ from delayed_ops.state.files_read import FileRead, write_record
 from delayed_ops.state.folder import MANIFEST, Manifest, read_part, write_parts
 from delayed_ops.state.snapshot import Snapshot
 
+_OWN_MANIFEST = re.compile(r"/manifest-[\w-]+\.json$")
+
 
 def open_state(folder: str | os.PathLike[str]) -> tuple[str, Manifest]:
     """Find the state in a run's output folder or in a state folder. Return where it is, too."""
     folder = files.absolute(folder)
+    if _OWN_MANIFEST.search(folder):
+        folder, name = folder.rsplit("/", 1)
+        return folder, load_manifest(folder, name)
     run, inner = Run.at(folder), files.inside(folder, "state")
     if files.exists(files.inside(folder, MANIFEST)):
         manifest = load_manifest(folder)
@@ -56,7 +62,7 @@ def load_snapshot(folder: str, manifest: Manifest) -> Snapshot:
 
 def save_state(
     folder: str | os.PathLike[str],
-    blobs: Sequence[bytes],
+    blobs: Iterable[bytes],
     inputs: dict[str, Any] | None = None,
     record: Sequence[FileRead] = (),
 ) -> Manifest:
@@ -70,7 +76,7 @@ def save_state(
     inputs = {name: v for name, v in (inputs or {}).items() if name in ("layout", "layouts")}
     if record:
         inputs["record"] = write_record(folder, record)
-    manifest = Manifest.from_notes(write_parts(partial(files.write_file, folder), blobs), inputs)
+    manifest = Manifest.from_receipts(write_parts(partial(files.write_file, folder), blobs), inputs)
     assert manifest is not None
     files.write_file(folder, MANIFEST, manifest.encode())
     files.delete([files.inside(folder, name) for name in replaced])

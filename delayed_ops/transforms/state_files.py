@@ -16,8 +16,8 @@ from delayed_ops.state.saving import open_state as open_state
 from delayed_ops.tables.output import Output
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.intake import OUTPUTS, TO_GROUPS, TO_TRACKER
-from delayed_ops.transforms.lean import LeanDoFn
-from delayed_ops.transforms.notes import GatherNotes, Note, note
+from delayed_ops.transforms.local import DoFn
+from delayed_ops.transforms.receipts import GatherReceipts, Receipt, receipt
 
 
 def read_state_part(part: tuple[str, int], folder: str, key_groups: int) -> Iterator[Any]:
@@ -36,31 +36,32 @@ def read_state_part(part: tuple[str, int], folder: str, key_groups: int) -> Iter
 class WriteState(beam.PTransform):
     """Writes the operator's `state` output as a folder that a job or an `Engine` can start from.
 
-    The manifest appears last, and only once the state is whole.
+    The manifest appears last, and only once the state is whole. Without `check`, it does not look
+    whether the folder already holds a state, which needs the network for a remote one.
     """
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], *, check: bool = True) -> None:
         super().__init__()
         self._folder = str(folder)
-        if exists(inside(self._folder, MANIFEST)):
+        if check and exists(inside(self._folder, MANIFEST)):
             raise SettingsError(f"{folder} already holds a state: choose another folder")
 
     def expand(self, state: beam.PCollection) -> beam.PCollection:
         write_manifest = partial(_write_manifest, self._folder)
         return (
             state
-            | "WriteParts" >> beam.ParDo(_WriteParts(self._folder)).with_output_types(Note)
-            | "WriteManifest" >> beam.ParDo(GatherNotes(write_manifest))
+            | "WriteParts" >> beam.ParDo(_WriteParts(self._folder)).with_output_types(Receipt)
+            | "WriteManifest" >> beam.ParDo(GatherReceipts(write_manifest))
         )
 
 
-class _WriteParts(LeanDoFn):
+class _WriteParts(DoFn):
     def __init__(self, folder: str) -> None:
         self._folder = folder
 
     def start_bundle(self) -> None:
         self._blobs: list[bytes] = []
-        self._notes: list[dict[str, Any]] = []
+        self._receipts: list[dict[str, Any]] = []
 
     def process(self, blob: bytes) -> None:
         self._blobs.append(blob)
@@ -69,13 +70,13 @@ class _WriteParts(LeanDoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         self._write()
-        yield from map(note, self._notes)
+        yield from map(receipt, self._receipts)
 
     def _write(self) -> None:
-        self._notes += state_folder.write_parts(partial(write_file, self._folder), self._blobs)
+        self._receipts += state_folder.write_parts(partial(write_file, self._folder), self._blobs)
         self._blobs = []
 
 
-def _write_manifest(folder: str, notes: list[dict[str, Any]]) -> None:
-    if manifest := Manifest.from_notes(notes, inputs={}):
+def _write_manifest(folder: str, receipts: list[dict[str, Any]]) -> None:
+    if manifest := Manifest.from_receipts(receipts, inputs={}):
         write_file(folder, MANIFEST, manifest.encode())
