@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
-from delayed_ops.errors import SettingsError, StateError
+from delayed_ops.errors import StateError
 from delayed_ops.io import files
 from delayed_ops.io.history import Run
 from delayed_ops.state import codec
@@ -71,7 +71,7 @@ def save_state(
     `inputs` and `record` say how, and from which files, its rows were read.
     """
     folder = files.absolute(folder)
-    replaced = _files_to_replace(folder)
+    replaced = load_manifest(folder).files if files.exists(files.inside(folder, MANIFEST)) else []
     # What else a replay noted holds only for the state that it wrote itself.
     inputs = {name: v for name, v in (inputs or {}).items() if name in ("layout", "layouts")}
     if record:
@@ -81,12 +81,3 @@ def save_state(
     files.write_file(folder, MANIFEST, manifest.encode())
     files.delete([files.inside(folder, name) for name in replaced])
     return manifest
-
-
-def _files_to_replace(folder: str) -> list[str]:
-    if not files.exists(files.inside(folder, MANIFEST)):
-        return []
-    try:
-        return load_manifest(folder).files
-    except StateError as error:
-        raise SettingsError(f"the {MANIFEST} in {folder} is not replaced, as {error}") from None
