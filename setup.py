@@ -38,6 +38,7 @@ setup(
     ],
     extras_require={
         "dev": [
+            "boto3",
             "build",
             "import-linter",
             "moto[server]",
@@ -49,6 +50,7 @@ setup(
             "setuptools>=70",
             "ruff",
         ],
+        "s3": ["apache-beam[aws]"],
         "gcp": ["apache-beam[gcp]"],
         "kafka": ["confluent-kafka"],  # for examples/serve.py
         "benchmarks": ["river", "vowpalwabbit"],

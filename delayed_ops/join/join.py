@@ -10,6 +10,7 @@ from delayed_ops import limits
 from delayed_ops.config import COMBINES, Config
 from delayed_ops.errors import LimitError
 from delayed_ops.join import join_loop as loop
+from delayed_ops.join.feeds import Feeds
 from delayed_ops.join.slots import Updates
 from delayed_ops.join.store import Store
 from delayed_ops.join.unnamed import UnnamedLosses
@@ -20,6 +21,7 @@ from delayed_ops.tables.events import LOGGED_ID, instants
 from delayed_ops.tables.interner import ABSENT, Interner
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.steps import PROGRESS, STEP, Names
+from delayed_ops.tables.tally import Tally
 from delayed_ops.times import BEFORE_ALL, NEVER, describe_duration
 
 # Finished rows are dropped once they outnumber the open ones this many times, plus the slack.
@@ -37,6 +39,7 @@ class Join:
         self.counters = Growing(loop.LEARNER)
         self._store = Store(config, self.learner_ids, self.arm_names)
         self._unnamed = UnnamedLosses(config.window_micros, self._store, self.learner_ids)
+        self.feeds = Feeds(config.window_micros)
         self._rejections = Growing(np.int64)
         self._rules = np.zeros(1, loop.RULES)
         self._rules[0] = (
@@ -76,11 +79,14 @@ class Join:
     ) -> Updates:
         """Take in the rows, none later than `until`, and do every instant up to it."""
         store = self._store
-        seen = len(store)
+        seen, first_decision, first_loss = len(store), len(store.decisions), len(store.losses)
         if decisions is not None:
             store.add_decisions(decisions)
         if losses := self._with_learners(losses):
             store.add_losses(losses)
+        if self._config.window is not None:
+            new = store.decisions.values[first_decision:], store.losses.values[first_loss:]
+            self.feeds.watch(*new, len(self.learner_ids))
         closing = max(0, store.decisions_closed_by(until) - int(store.cursors["closing"][0]))
         results = self._room_for(len(store) - seen, closing)
         loop.run(self._book(), self._rules, store.cursors, results, until)
@@ -94,6 +100,11 @@ class Join:
         updates = self._as_updates(results, until)
         self._stay_bounded(until)
         return updates
+
+    def report(self, tally: Tally) -> None:
+        """Note what is amiss with each learner's feed of losses."""
+        if self._config.window is not None:
+            self.feeds.report(self.learner_ids.texts, self._store.losses.values, tally)
 
     def export(self, done_until: int) -> tuple[pa.Table, pa.Table, pa.Table | None]:
         """The open decisions, losses and unnamed losses, as `restore` takes them."""

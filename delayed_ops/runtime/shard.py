@@ -74,7 +74,7 @@ class Shard:
             further = self._model.learn(steps, output) if self._model else probe_values(updates)
             record_slots(updates, steps.losses, self._config, further, output)
             yield output
-        if self._model:
+        if self._model and self.done_until >= until:
             self._model.finish(last := Output())
             if last.policies:
                 yield last
@@ -118,6 +118,7 @@ class Shard:
 
     def final_policies(self) -> Output:
         output = Output()
+        self._join.report(output.tally)
         if self._model and len(everyone := self._model.schedule.everyone(self.done_until)):
             self._model.publish(everyone, self._join.names, True, output)
         return output
@@ -128,6 +129,7 @@ class Shard:
             "learner_id": join.learner_ids.texts.cast(pa.string()),
             "real_slots": arrow(counters["real_slots"].copy()),
             "updates": arrow(counters["updates"].copy()),
+            **join.feeds.export(len(counters)),
         }
         if self._model:
             learners |= self._model.schedule.export() | self._model.export()
@@ -150,6 +152,7 @@ class Shard:
             counters = join.counters.grow_to(len(learners))
             for name in ("real_slots", "updates"):
                 counters[name] = numbers(learners[name])
+            join.feeds.restore(learners, self.done_until)
         still_open = join.restore(*map(start.table, OPEN_TABLES))
         if learners and self._model:
             self._model.schedule.restore(learners, self.done_until)
