@@ -2,7 +2,6 @@
 
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import required_columns
-from delayed_ops.columns.rows import from_rows
-from delayed_ops.columns.tables import conform
+from delayed_ops.columns.tables import conform, from_rows
 
 __all__ = ["Layout", "conform", "from_rows", "required_columns"]

@@ -8,13 +8,13 @@ from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
 
-from delayed_ops.columns.layout import NANOS_PER_UNIT, Layout
-from delayed_ops.times import to_micros
+from delayed_ops.columns.layout import AS_NAMED, NANOS_PER_UNIT, Layout, zone_named
+from delayed_ops.times import to_datetime, to_micros
 
 EXACT_FLOATS = 2**53  # below this a float holds every whole number
 NEEDS_TIME_UNIT = "a bare number: give its unit with --time-unit s|ms|us|ns (time_unit in Python)"
@@ -27,13 +27,19 @@ _NEEDS_TIME_FORMAT = (
     " such as '%d/%m/%Y %H:%M:%S' for day first or '%m/%d/%Y %H:%M:%S' for month first"
 )
 
-_WORDS = {"true": 1.0, "false": 0.0, "": None, "null": None, "na": None, "\\n": None}
+NULL_MARKS = ("\\N", "\\\\N")  # of MySQL, ClickHouse, Hive and Snowflake
+WHOLE_FLOAT = r"(-?(?:0|[1-9]\d{0,14}))\.0+"  # 1007.0, as a data frame writes 1007 beside a gap
+WORDS = {
+    **dict.fromkeys(("true", "t", "yes", "y"), 1.0),
+    **dict.fromkeys(("false", "f", "no", "n"), 0.0),
+    **dict.fromkeys(("", "null", "na", *map(str.lower, NULL_MARKS))),
+}
 _GROUPED = {
     ".": re.compile(r"[+-]?[1-9]\d{0,2}([,' \xa0\u202f’]\d{3})+(\.\d*)?"),
     ",": re.compile(r"[+-]?[1-9]\d{0,2}([.' \xa0\u202f’]\d{3})+(,\d*)?"),
 }
-_BARE_NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?")
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:(?:T| +)(\d\d?)(:.*))?")
+_BARE_NUMBER = re.compile(r"[+-]?\d{1,30}(\.\d*)?|\d\.\d{9,30}[eE]\+?\d\d?")
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)[-/.](\d\d?)(?:(?:T| +)(\d\d?)(:.*)|Z)?")
 _LOOKS_LIKE_DATE = re.compile(r"\d[-/.] ?\d\d?[-/.] ?\d|\d[- ]*[A-Za-z]{3}.*\d\d|[A-Za-z]{3}\.? \d")
 
 
@@ -45,14 +51,25 @@ class Ambiguous(Unreadable):
     """The value can be read once the user gives an option, which the message names."""
 
 
+class Instant(NamedTuple):
+    """A time from a column that has a zone, so that `time_zone` does not apply to it."""
+
+    utc: np.datetime64
+
+
+def read_id(value: Any, layout: Layout) -> str | None:
+    text = read_text(value, layout)
+    return found[1] if text and (found := re.fullmatch(WHOLE_FLOAT, text, re.ASCII)) else text
+
+
 def read_text(value: Any, layout: Layout) -> str | None:
     if isinstance(value, Enum):
         value = value.value if isinstance(value.value, str) else value.name
     try:
-        if isinstance(value, str):
-            return value.encode().decode() or None  # refuses half a surrogate pair
-        if isinstance(value, bytes):
-            return value.decode() or None
+        if isinstance(value, str | bytes):
+            # Encoding refuses half a surrogate pair.
+            text = (value.encode() if isinstance(value, str) else value).decode()
+            return text if text and text not in NULL_MARKS else None
     except UnicodeError:
         raise Unreadable("not UTF-8 text") from None
     if isinstance(value, UUID):
@@ -72,8 +89,8 @@ def read_number(value: Any, layout: Layout) -> float | None:
             return float(value)
         raise Unreadable("not a number")
     text = value.strip().lower().replace("−", "-")
-    if text in _WORDS:
-        return _WORDS[text]
+    if text in WORDS:
+        return WORDS[text]
     if text.endswith("%"):
         return float(_parse_number(text[:-1].rstrip() + "e-2", layout.decimal))
     return _parse_number(text, layout.decimal)
@@ -112,11 +129,13 @@ def read_whole_number(value: Any, layout: Layout) -> int | None:
 
 def read_point(value: Any, layout: Layout) -> list[float | None] | None:
     if isinstance(value, str):
-        if not value.strip():
+        if value.strip() in ("", *NULL_MARKS):
             return None
         inner = value.strip().strip("[](){}")
         value = inner.split(",") if "," in inner else inner.split()
         layout = Layout(decimal=".")
+    if isinstance(value, int | float | Decimal):
+        value = [value]
     if isinstance(value, list | tuple | np.ndarray):
         try:
             return [None if item is None else read_number(plain(item), layout) for item in value]
@@ -130,14 +149,18 @@ def read_time(value: Any, layout: Layout) -> int | None:
     if isinstance(value, str):
         micros = _parse_time(value.strip(), layout)
     elif isinstance(value, datetime):
-        micros = to_micros(value)
+        micros = _in_zone(value, layout)
     elif isinstance(value, date):
-        micros = to_micros(datetime(value.year, value.month, value.day))
+        micros = _in_zone(datetime(value.year, value.month, value.day), layout)
+    elif isinstance(value, Instant):
+        return read_time(value.utc, AS_NAMED)
     elif isinstance(value, np.datetime64):
         if np.isnat(value):
             return None
         wraps = abs(int(value.astype("datetime64[Y]").astype(np.int64))) > 200_000
         micros = 2**63 if wraps else int(value.astype("datetime64[us]").astype(np.int64))
+        if layout.time_zone:
+            micros = _in_zone(to_datetime(micros).replace(tzinfo=None), layout)
     elif type(value) in (int, float, Decimal):
         micros = _count_since_1970(value, layout)
     elif isinstance(getattr(value, "micros", None), int):  # Beam's Timestamp
@@ -149,33 +172,39 @@ def read_time(value: Any, layout: Layout) -> int | None:
     return micros
 
 
+def _in_zone(moment: datetime, layout: Layout) -> int:
+    if layout.time_zone and moment.tzinfo is None:
+        moment = moment.replace(tzinfo=zone_named(layout.time_zone))
+    return to_micros(moment)
+
+
 def _count_since_1970(count: Any, layout: Layout) -> int:
     if layout.time_unit is None:
         raise Ambiguous(NEEDS_TIME_UNIT)
-    nanos = NANOS_PER_UNIT[layout.time_unit]
+    nanos = NANOS_PER_UNIT[str(layout.time_unit)]
     return round(count * (nanos / 1000)) if isinstance(count, float) else int(count * nanos // 1000)
 
 
 def _parse_time(text: str, layout: Layout) -> int | None:
-    if not text:
+    if not text or text in NULL_MARKS:
         return None
     if layout.time_format:
         try:
-            return to_micros(datetime.strptime(text, layout.time_format))
+            return _in_zone(datetime.strptime(text, layout.time_format), layout)
         except ValueError:
             pass  # The other input may well be in ISO 8601.
     if text[4:5] == "-":
         with suppress(ValueError):
-            return to_micros(datetime.fromisoformat(text))
+            return _in_zone(datetime.fromisoformat(text), layout)
     if _BARE_NUMBER.fullmatch(text):
         return _count_since_1970(Decimal(text), layout)
-    iso = text.upper().removesuffix("UTC").removesuffix("GMT").rstrip()
+    iso = re.sub(r"(?<=\d) ?(UTC|GMT|Z)$", "Z", text.upper())
     if parts := _YEAR_FIRST.fullmatch(iso):
         year, month, day, hour, rest = parts.groups()
         clock = f"T{hour:0>2}{rest}".replace(" +", "+").replace(" -", "-") if hour else ""
         iso = f"{year}-{month:0>2}-{day:0>2}{clock}"
     try:
-        return to_micros(datetime.fromisoformat(iso))
+        return _in_zone(datetime.fromisoformat(iso), layout)
     except ValueError:
         if layout.time_format:
             raise Unreadable(f"not a time of the form {layout.time_format!r}") from None

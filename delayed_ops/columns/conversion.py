@@ -1,4 +1,4 @@
-"""Columns of any type, as Arrow arrays or Python lists, turned into a `Batch`."""
+"""A column of any type, as an Arrow array or a Python list, turned into the type of ours."""
 
 import re
 import reprlib
@@ -6,28 +6,24 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from delayed_ops.columns import arrays, cells
+from delayed_ops.columns.json_text import JSON
 from delayed_ops.columns.layout import Layout
-from delayed_ops.columns.names import Needs
-from delayed_ops.errors import InputError
+from delayed_ops.columns.paths import Column, as_list
 from delayed_ops.records import TIMESTAMP
-from delayed_ops.tables.batch import PROBLEM, Batch
 
 DEFAULT_LEARNER = "default"
 REPETITIVE_COLUMNS = ("learner_id", "arm")  # A batch may hold these as dictionaries.
-NUMBER_COLUMNS = ("loss", "reward", "probability", "delta")
+ID_COLUMNS = ("decision_id", "loss_id")
 _NAMES = pa.dictionary(pa.int32(), pa.string())
-_DEFAULT_LEARNER = pa.scalar(DEFAULT_LEARNER)
 _SHORT = reprlib.Repr()
 _SHORT.maxstring = _SHORT.maxother = 60
-
-Column: TypeAlias = pa.Array | pa.ChunkedArray | list[Any]
 
 
 class _Target(NamedTuple):
@@ -37,12 +33,12 @@ class _Target(NamedTuple):
     convert_plain: Callable[[pa.Array, Layout], pa.Array] | None = None
 
 
-_TEXT = _Target(pa.string(), arrays.as_text, cells.read_text)
 _NUMBER = _Target(pa.float64(), arrays.as_numbers, cells.read_number, arrays.plain_numbers)
 _TIME = _Target(TIMESTAMP, arrays.as_times, cells.read_time, arrays.plain_times)
-_TARGETS = {
-    **dict.fromkeys(("learner_id", "decision_id", "loss_id", "arm"), _TEXT),
-    **dict.fromkeys(NUMBER_COLUMNS, _NUMBER),
+TARGETS = {
+    **dict.fromkeys(REPETITIVE_COLUMNS, _Target(pa.string(), arrays.as_text, cells.read_text)),
+    **dict.fromkeys(ID_COLUMNS, _Target(pa.string(), arrays.as_ids, cells.read_id)),
+    **dict.fromkeys(("loss", "reward", "probability", "delta"), _NUMBER),
     "event_time": _TIME,
     "probe": _Target(pa.int64(), arrays.as_whole_numbers, cells.read_whole_number),
     "point": _Target(arrays.POINT, arrays.as_points, cells.read_point),
@@ -57,41 +53,29 @@ _ARROW_TYPES = {
 }
 
 
-def to_batch(
-    columns: Mapping[str, Column],
-    needs: Needs,
-    layout: Layout,
-    locate: Callable[[int], str] | None = None,
-    problems: Mapping[int, str] | None = None,
-    refuse_ambiguous: bool = True,
-) -> Batch:
-    """Convert columns that have our names. `problems` are rows already known to be bad."""
-    length = len(columns["event_time"])
-    problems = dict(problems or {})
-    used = needs.used
-    converted = (
-        {} if "learner_id" in columns else {"learner_id": pa.repeat(_DEFAULT_LEARNER, length)}
-    )
-    for name, column in columns.items():
-        if name not in used or name not in _TARGETS:
-            converted[name] = _carried(column)
-            continue
-        array = _convert_at_once(name, column, layout)
-        if array is None:
-            array, values, faults = _convert_in_part(name, column, layout)
-            if refuse_ambiguous:
-                _refuse_ambiguous(name, values, array, faults, layout, locate)
-            problems = {row: _explain(name, values[row], faults[row]) for row in faults} | problems
-        converted[name] = array
-    if problems:
-        converted[PROBLEM] = pa.array(map(problems.get, range(length)), pa.string(), size=length)
-    return Batch(pa.Table.from_arrays(list(converted.values()), list(converted)), locate)
+class Converted(NamedTuple):
+    array: pa.Array
+    problems: Mapping[int, str] = {}  # by row, for the cells that cannot be read
+    needs_option: int | None = None  # a row which shows that the column as a whole wants one
+
+
+def convert(name: str, column: Column, layout: Layout, like: str | None = None) -> Converted:
+    """To the type of our column `like`, by default `name`. `layout` is one input's."""
+    like = like or name
+    if (array := _convert_at_once(like, column, layout)) is not None:
+        return Converted(array)
+    array, values, faults = _convert_in_part(like, column, layout)
+    ambiguous = _ambiguous(like, values, array, faults, layout)
+    problems = {row: _explain(name, values[row], faults[row]) for row in faults}
+    for row, fault in ambiguous.items():
+        return Converted(array, problems | {row: _explain(name, values[row], fault)}, row)
+    return Converted(array, problems)
 
 
 def _convert_at_once(name: str, column: Column, layout: Layout) -> pa.Array | None:
-    target = _TARGETS[name]
+    target = TARGETS[name]
     try:
-        array = _from_list(column, target) if isinstance(column, list) else _flat(column)
+        array = _from_list(column, target, layout) if isinstance(column, list) else _flat(column)
         if array is None:
             return None
         if array.null_count == len(array):
@@ -107,36 +91,30 @@ def _convert_at_once(name: str, column: Column, layout: Layout) -> pa.Array | No
         return None
 
 
-def _from_list(values: list[Any], target: _Target) -> pa.Array | None:
+def _from_list(values: list[Any], target: _Target, layout: Layout) -> pa.Array | None:
     python_types = set(map(type, values)) - {type(None)}
     if not python_types:
         return pa.nulls(len(values))
     if target is _NUMBER and python_types == {int, float}:
         python_types = {float}
     arrow_type = _ARROW_TYPES.get(python_types.pop())
+    if arrow_type == TIMESTAMP and layout.time_zone:
+        return None  # Arrow would take a datetime without a zone for UTC.
     return None if python_types or arrow_type is None else pa.array(values, arrow_type)
 
 
-def _flat(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
-
-
-def _to_list(column: pa.Array | pa.ChunkedArray) -> list[Any]:
-    if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
-        # numpy's times reach past the year 9999, and Python's do not.
-        return list(column.to_numpy(zero_copy_only=False))
-    return column.to_pylist()
+def _flat(column: pa.Array) -> pa.Array:
+    is_wrapped = isinstance(column, pa.ExtensionArray) and column.type != JSON
+    return column.storage if is_wrapped else column
 
 
 def _convert_in_part(
     name: str, column: Column, layout: Layout
 ) -> tuple[pa.Array, dict[int, Any], dict[int, Exception]]:
     """Also give, by row, the values that were read a cell at a time, and the faults among them."""
-    target = _TARGETS[name]
+    target = TARGETS[name]
     if (found := _convert_plain(target, column, layout)) is None:
-        values = dict(enumerate(column if isinstance(column, list) else _to_list(column)))
+        values = dict(enumerate(as_list(column)))
         array, faults = _convert_cells(target, values, layout)
         return array, values, faults
     text, plain = found
@@ -152,7 +130,7 @@ def _convert_plain(
 ) -> tuple[pa.Array, pa.Array] | None:
     """A column of text, and its plain cells converted."""
     with suppress(pa.ArrowException, ValueError, OverflowError):
-        text = _from_list(column, target) if isinstance(column, list) else _flat(column)
+        text = _from_list(column, target, layout) if isinstance(column, list) else _flat(column)
         if target.convert_plain and text is not None and text.type == pa.string():
             return text, target.convert_plain(text, layout)
     return None
@@ -177,27 +155,24 @@ def _convert_cells(
     return pa.array(results, target.type), faults
 
 
-def _refuse_ambiguous(
+def _ambiguous(
     name: str,
     values: Mapping[int, Any],
     converted: pa.Array,
     faults: Mapping[int, Exception],
     layout: Layout,
-    locate: Callable[[int], str] | None,
-) -> None:
-    """Stop where an option is wanted, since rejecting those rows would skew what is learned."""
+) -> Mapping[int, Exception]:
+    """The cells that want an option, where rejecting their rows would skew what is learned."""
     doubts = {row: fault for row, fault in faults.items() if isinstance(fault, cells.Ambiguous)}
     if name == "event_time" and len(doubts) <= len(converted) - converted.null_count:
-        return  # A few odd times among good ones are bad rows.
-    if _TARGETS[name] is _NUMBER and not doubts and layout.decimal is None:
+        return {}  # A few odd times among good ones are bad rows.
+    if TARGETS[name] is _NUMBER and not doubts and layout.decimal is None:
         texts = {row: v for row, v in values.items() if isinstance(v, str) and row not in faults}
         if any(text.rfind(",") > text.rfind(".") for text in texts.values()):
             doubt = cells.Ambiguous(cells.NEEDS_DECIMAL)
             dotted = re.compile(arrays.DOTTED_THOUSANDS)
             doubts = {row: doubt for row in texts if dotted.fullmatch(texts[row])}
-    for row, fault in doubts.items():
-        place = f"{locate(row)}: " if locate else ""
-        raise InputError(place + _explain(name, values[row], fault))
+    return doubts
 
 
 def _explain(name: str, value: Any, fault: Exception) -> str:
@@ -205,15 +180,3 @@ def _explain(name: str, value: Any, fault: Exception) -> str:
     with suppress(ValueError):
         shown = _SHORT.repr(value)
     return f"{name} is {shown}, {fault}"
-
-
-def _carried(column: Column) -> pa.Array | pa.ChunkedArray:
-    if not isinstance(column, list):
-        return column
-    try:
-        return pa.array(column)
-    except (pa.ArrowException, ValueError, TypeError, OverflowError):
-        # One Arrow column has one type, and text can stand for all.
-        return pa.array(
-            [None if v is None else str(v).encode(errors="replace") for v in column], pa.string()
-        )

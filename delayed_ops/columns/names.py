@@ -1,18 +1,20 @@
-"""Which of our columns a run needs, and where an input has them."""
+"""Which of our columns a run needs, and what an input calls them."""
 
-import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from functools import lru_cache
+from itertools import accumulate
+from typing import NamedTuple
 
-from delayed_ops.columns.layout import INPUT_NAMES, OUR_COLUMNS, Layout
+import pyarrow as pa
+
+from delayed_ops.columns.conversion import ID_COLUMNS, REPETITIVE_COLUMNS
+from delayed_ops.columns.expressions import Expression, condition_in, expression_in
+from delayed_ops.columns.layout import INPUT_NAMES, Layout
+from delayed_ops.columns.paths import Column, simplified
 from delayed_ops.config import Config
 from delayed_ops.errors import InputError
 from delayed_ops.families import Columns
 from delayed_ops.records import Kind
-
-Path = tuple[str, ...]  # a column, and the steps into its records
-Shape = Mapping[Any, Any]  # each column's name, with a Shape again where it is a record
-ANY_KEY = object()  # in a Shape, stands for all the keys of a map
 
 _MOST_NAMES_SHOWN = 60
 
@@ -25,11 +27,13 @@ class Needs(NamedTuple):
     own: Columns  # of the learner's family
     joined: bool
     carry: tuple[str, ...]
+    context: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, kind: Kind, config: Config) -> "Needs":
         own, joined = config.family.columns[kind], config.window is not None
-        return cls(kind, config.outcome, own, joined, tuple(config.carry))
+        context = tuple(config.context) if "context" in own.names else ()
+        return cls(kind, config.outcome, own, joined, tuple(config.carry), context)
 
     @property
     def other_outcome(self) -> str:
@@ -44,15 +48,43 @@ class Needs(NamedTuple):
     @property
     def used(self) -> tuple[str, ...]:
         values = (self.outcome, "loss_id") if self.kind == "loss" else ()
-        names = ("learner_id", "decision_id", "event_time", *values, *self.own.names)
-        return tuple(dict.fromkeys(names))
+        own = (name for name in self.own.names if name != "candidate_features")
+        return tuple(dict.fromkeys(("learner_id", "decision_id", "event_time", *values, *own)))
 
-    def wrong_outcome(self) -> InputError:
+    @property
+    def wrong_outcome(self) -> str:
         other = self.other_outcome
-        return InputError(
+        return (
             f"the losses have a {other} column and no {self.outcome} column, but the setting"
             f" outcome is {self.outcome!r}: set it to {other!r}"
         )
+
+
+class Sought(NamedTuple):
+    """The top-level columns that may be of use, each in its simplest spelling."""
+
+    names: frozenset[str]
+    with_few_values: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, ours: Iterable[str], kind: Kind, layout: Layout) -> "Sought":
+        def roots(ours: Iterable[str]) -> frozenset[str]:
+            paths = (name.split(".") for name in their_names(ours, kind, layout))
+            return frozenset(simplified(r) for p in paths for r in accumulate(p, "{}.{}".format))
+
+        return cls(roots(ours), roots(REPETITIVE_COLUMNS) - roots(ID_COLUMNS))
+
+    @property
+    def repetitive(self) -> "Sought":
+        """Those that are best read as dictionaries."""
+        return Sought(self.with_few_values)
+
+    def among(self, names: Iterable[str]) -> list[str]:
+        chosen = [n for n in names if isinstance(n, str) and simplified(n) in self.names]
+        for name in chosen:
+            if (count := chosen.count(name)) > 1:
+                raise InputError(f"{count} columns are named {name!r}: rename all but one")
+        return chosen
 
 
 def required_columns(kind: Kind, config: Config) -> tuple[str, ...]:
@@ -60,82 +92,40 @@ def required_columns(kind: Kind, config: Config) -> tuple[str, ...]:
     return Needs.of(kind, config).required
 
 
-def select(shape: Shape, needs: Needs, layout: Layout) -> dict[str, Path]:
-    """Where an input has each column that the run uses or carries. Refuses one that lacks some."""
-    found = find_ours(shape, layout, needs.kind)
-    missing = [name for name in needs.required if name not in found]
-    if needs.outcome in missing and needs.other_outcome in found:
-        raise needs.wrong_outcome()
-    if not (missing or "decision_id" in found or "arm" in found):
-        missing = ["decision_id"]
-    if missing:
-        raise _missing_columns(missing, shape, needs, layout)
-    paths = {name: found[name] for name in needs.used if name in found}
-    for name in (*layout.carry, *needs.carry):
-        if name not in paths and (path := found.get(name) or find(shape, name)):
-            paths[name] = path
-    return paths
+@lru_cache(maxsize=64)
+def sought(needs: Needs, layout: Layout) -> Sought:
+    ours = [*needs.used, *needs.context, *needs.carry, *layout.carry]
+    ours += [needs.other_outcome] if needs.kind == "loss" else []
+    return Sought.of(ours, needs.kind, layout)
 
 
-def find_ours(shape: Shape, layout: Layout, kind: Kind | None) -> dict[str, Path]:
-    found = {}
-    for ours, theirs in layout.renames(kind).items():
-        paths = {path: name for name in theirs if (path := find(shape, name))}
-        if len(paths) > 1 and kind is not None:
-            first, second, *_ = paths.values()
-            raise InputError(
-                f"both {first} and {second} are there to be {ours}:"
-                f" choose with --field {INPUT_NAMES[kind]}.{ours}=COLUMN"
-            )
-        if paths:
-            found[ours] = next(iter(paths))
-    renamed = set(found.values())
-    for ours in OUR_COLUMNS:
-        if ours not in found and (path := find(shape, ours)) and path not in renamed:
-            found[ours] = path
-    return found
+def their_names(ours: Iterable[str], kind: Kind, layout: Layout) -> list[str]:
+    """Every name or path that these columns, or the input's condition, may be read from."""
+    renames, where = layout.renames(kind), layout.where(kind)
+    names = [*ours, *(condition_in(where).names if where else ())]
+    for theirs in [theirs for name in ours for theirs in renames.get(name, ())]:
+        found = expression_in(theirs)
+        names += [theirs, *(found.names if isinstance(found, Expression) else ())]
+    return names
 
 
-def find(shape: Shape, name: str) -> Path | None:
-    """The path of a name, which may be dotted. `Event Time` will do for `event_time`."""
-    if name in shape or ANY_KEY in shape:
-        return (name,)
-    first, _, rest = name.partition(".")
-    if rest and isinstance(shape.get(first), Mapping) and (inner := find(shape[first], rest)):
-        return (first, *inner)
-    wanted = simplified(name)
-    alike = [column for column in shape if wanted and simplified(column) == wanted]
-    if len(alike) > 1:
-        raise InputError(f"both {alike[0]!r} and {alike[1]!r} could be {name}: choose with --field")
-    return (alike[0],) if alike else None
-
-
-def simplified(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def roots(paths: Mapping[str, Path]) -> list[str]:
-    """The top-level columns that a reader has to decode."""
-    return list(dict.fromkeys(path[0] for path in paths.values()))
-
-
-def refuse_repeats(names: list[str], used: Iterable[str]) -> None:
-    for name in used:
-        if names.count(name) > 1:
-            raise InputError(f"{names.count(name)} columns are named {name!r}: rename all but one")
-
-
-def _missing_columns(missing: list[str], shape: Shape, needs: Needs, layout: Layout) -> InputError:
-    renames = layout.renames(needs.kind)
+def missing_columns(missing: list[str], there: str, kind: Kind, layout: Layout) -> InputError:
+    renames = layout.renames(kind)
     wanted = [" or ".join((*renames.get(name, ()), name)) for name in missing]
-    there = []
-    for name, inner in shape.items():
-        fields = [key for key in inner if key is not ANY_KEY] if isinstance(inner, Mapping) else []
-        there += [f"{name}.{key}" for key in fields] or [name]
-    shown = ", ".join(name[:80] for name in there[:_MOST_NAMES_SHOWN]) or "none"
-    if len(there) > _MOST_NAMES_SHOWN:
-        shown += f" and {len(there) - _MOST_NAMES_SHOWN:,} more"
+    advice = f"Name the right one with --field {missing[0]}=COLUMN"
+    if missing[0] in ("loss", "reward"):
+        advice += ", or give --field reward=1 where each row is a success, such as a click"
     return InputError(
-        f"the {INPUT_NAMES[needs.kind]} have no column {', and no '.join(wanted)}. The columns"
-        f" there are: {shown}. Name the right one with --field {missing[0]}=COLUMN"
+        f"the {INPUT_NAMES[kind]} have no column {', and no '.join(wanted)}."
+        f" The columns there are: {there}. {advice}"
     )
+
+
+def listed(columns: Mapping[str, Column]) -> str:
+    names = []
+    for name, column in columns.items():
+        is_record = not isinstance(column, list) and pa.types.is_struct(column.type)
+        names += [f"{name}.{key}" for key in column.type.names] if is_record else [name]  # type: ignore[union-attr]
+    shown = ", ".join(name[:80] for name in names[:_MOST_NAMES_SHOWN]) or "none"
+    more = len(names) - _MOST_NAMES_SHOWN
+    return f"{shown} and {more:,} more" if more > 0 else shown

@@ -1,23 +1,24 @@
-"""From patterns to files, and from files to splits that workers read."""
+"""From files to splits that workers read."""
 
-import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from fnmatch import fnmatchcase
-from glob import escape
-from itertools import groupby
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Any
 
 import pyarrow as pa
-from apache_beam.io.filesystems import FileSystems
 
-from delayed_ops.columns.layout import AS_NAMED, Layout
-from delayed_ops.columns.names import Needs, find, find_ours
+from delayed_ops.columns.expressions import Expression, condition_in, expression_in
+from delayed_ops.columns.layout import AS_NAMED, INPUT_NAMES, OUR_COLUMNS, Layout
+from delayed_ops.columns.names import Needs, Sought, listed, sought
+from delayed_ops.columns.paths import look_up, spellings
+from delayed_ops.columns.raw import Finder, Raw, check_columns, to_batch
 from delayed_ops.config import Config
 from delayed_ops.errors import InputError
 from delayed_ops.io import formats
-from delayed_ops.io.files import InputFile, blaming, each_once, fingerprint, is_local, match
-from delayed_ops.io.formats.base import BATCH_ROWS, SPLIT_BYTES, Part, joined_locator
+from delayed_ops.io.files import InputFile, blaming, fingerprint
+from delayed_ops.io.finding import find_files, partitions
+from delayed_ops.io.formats.base import BATCH_BYTES, BATCH_ROWS, SPLIT_BYTES, Part
 from delayed_ops.records import Kind
 from delayed_ops.tables.batch import Batch, BatchSource
 
@@ -28,10 +29,9 @@ __all__ = [
     "column_names",
     "find_files",
     "fingerprint",
+    "partitions",
     "plan",
 ]
-
-_HIDDEN_NAME = r"(?<![^/\\])[._][^/\\=]*(?![^/\\])"  # but not a partition such as _day=3
 
 
 @dataclass(frozen=True)
@@ -47,49 +47,42 @@ class Split(BatchSource):
         return sum(part.size for part in self.parts)
 
     def read(self) -> Iterator[Batch]:
-        return _gathered(self._read_parts())
-
-    def _read_parts(self) -> Iterator[Batch]:
-        for reader, parts in groupby(self.parts, lambda part: formats.reader_for(part.file.path)):
-            yield from reader.read(parts, self.needs, self.layout)
-
-
-def find_files(patterns: Sequence[str]) -> list[InputFile]:
-    """The files that the patterns name, each once. A folder stands for the logs under it."""
-    files = []
-    for pattern in [patterns] if isinstance(patterns, str) else map(os.fspath, patterns):
-        found = _expand(pattern)
-        if not found:
-            hint = ": the folder holds no .avro, .parquet, .jsonl or .csv file"
-            raise InputError(f"no file matches {pattern}{hint if os.path.isdir(pattern) else ''}")
-        files += found
-    return each_once(files)
+        wanted, layout = sought(self.needs, self.layout), self.layout
+        for raw in _gathered(raw for part in self.parts for raw in _read(part, wanted, layout)):
+            try:
+                batch = to_batch(raw, self.needs, layout)
+            except InputError as error:  # It names a file already if it names a row.
+                if not any(str(error).startswith(path) for path, _ in raw.files):
+                    raise InputError(f"{raw.files[0][0]}: {error}") from None
+                raise
+            yield batch
 
 
-def column_names(file: InputFile, layout: Layout = AS_NAMED, kind: Kind | None = None) -> list[str]:
-    """The file's columns, under our names where they have one. An empty file may have none."""
+def column_names(file: InputFile, layout: Layout = AS_NAMED, kind: Kind = "loss") -> list[str]:
+    """Those of our columns that the file has, by whatever name. An empty file may have none."""
+    sample, parts = _survey(file, Sought.of(OUR_COLUMNS, kind, layout), kind, layout)
+    finder = Finder(sample, kind, layout)
     with blaming(file.path):
-        shape = formats.reader_for(file.path).shape(file, layout) if file.size else {}
-        ours = find_ours(shape, layout, kind)
-    return [*ours, *(name for name in shape if name not in ours and (name,) not in ours.values())]
+        found = {name: finder.ours(name) for name in OUR_COLUMNS if sample.columns or parts}
+    return [name for name, column in found.items() if column and not column.is_empty]
 
 
-def check_fields(files: Sequence[InputFile], layout: Layout) -> None:
-    """Refuse a `--field` whose column is in no file: a slip would silently drop an optional one."""
-    unseen = {name: ours for ours, names in layout.renames(None).items() for name in names}
-    columns: dict[str, None] = {}
-    for file in files:
-        if unseen and file.size:
-            with blaming(file.path):
-                shape = formats.reader_for(file.path).shape(file, layout)
-                unseen = {name: ours for name, ours in unseen.items() if not find(shape, name)}
-            columns |= dict.fromkeys(shape)
-    if unseen and columns:
-        name, ours = next(iter(unseen.items()))
-        raise InputError(
-            f"--field {ours}={name}: {files[0].path} has no column {name}, nor has any other"
-            f" input. The columns there are: {', '.join(columns)[:2000]}"
-        )
+def check_fields(files: Mapping[Kind, Sequence[InputFile]], layout: Layout) -> None:
+    """Refuse a name that is in no file: a slip would silently drop an optional column."""
+    if not isinstance(files, Mapping):
+        files = {"decision": files, "loss": files}
+    for kind in files:
+        if where := layout.where(kind):
+            option = f"--{INPUT_NAMES[kind]}-where"
+            _require(option, [condition_in(where).names], {kind: files[kind]}, layout)
+    for ours, names in layout.fields.items():
+        scope = ours.rpartition(".")[0]
+        chosen = {kind: files[kind] for kind in files if scope in ("", INPUT_NAMES[kind])}
+        for theirs in [names] if isinstance(names, str) else names:
+            sql = expression_in(theirs)
+            readings = [[theirs], *([sql.names] if isinstance(sql, Expression) else [])]
+            note = f" Nor is it SQL: {sql}." if sql and isinstance(sql, str) else ""
+            _require(f"--field {ours}={theirs}", readings, chosen, layout, note)
 
 
 def plan(
@@ -97,12 +90,21 @@ def plan(
 ) -> list[Split]:
     """Check what is cheap to check in each file, and divide the reading into like amounts."""
     needs = Needs.of(kind, config)
+    if kind == "decision" or not needs.joined:
+        for name in needs.context:
+            if name not in OUR_COLUMNS:
+                _require(f"--context {name}", [[name]], {kind: files}, layout)
     packs: list[list[Part]] = []
-    room = 0
+    room, passed = 0, set()
     for file in files:
-        with blaming(file.path):
-            reader = formats.reader_for(file.path)
-            parts = reader.divide(file, needs, layout) if file.size else []
+        sample, parts = _survey(file, sought(needs, layout), kind, layout)
+        shape = tuple(
+            (name, getattr(column, "type", None)) for name, column in sample.columns.items()
+        )
+        if parts and (sample.size or shape not in passed):
+            with blaming(file.path):
+                check_columns(sample, needs, layout)
+            passed.add(shape)
         for part in parts:
             if part.size > room:
                 packs.append([])
@@ -112,45 +114,113 @@ def plan(
     return [Split(tuple(pack), needs, layout) for pack in packs]
 
 
-def _expand(pattern: str) -> list[InputFile]:
-    if is_local(pattern):
-        pattern = os.path.expanduser(pattern)
-        if os.path.isfile(pattern):  # Its name may hold [ or *.
-            return [InputFile(pattern, os.path.getsize(pattern), os.path.getmtime(pattern))]
-        if os.path.isdir(pattern):
-            return _logs_under(escape(pattern))
-    found = [] if pattern.endswith("/") else match(pattern)
-    return [file for file in found if _is_wanted(file, pattern)] or _logs_under(pattern)
+def _survey(file: InputFile, wanted: Sought, kind: Kind, layout: Layout) -> tuple[Raw, list[Part]]:
+    if not file.size:
+        return Raw({}, 0), []
+    with blaming(file.path):
+        log = formats.identify(file, layout.of(kind).input_format)  # type: ignore[arg-type]
+        sample, parts = formats.reader_for(log).survey(log, wanted, layout)
+    return _with_partitions(sample, partitions(file.path)), parts
 
 
-def _logs_under(folders: str) -> list[InputFile]:
-    found = match(FileSystems.join(folders, "**"))
-    return [file for file in found if formats.is_log(file.path) and _is_wanted(file, folders)]
+def _read(part: Part, wanted: Sought, layout: Layout) -> Iterator[Raw]:
+    path = part.file.path
+    folders = partitions(path)
+    folders = {name: folders[name] for name in wanted.among(folders)}
+    with blaming(path):
+        for raw in formats.reader_for(part.log).read(part, wanted, layout):
+            yield replace(_with_partitions(raw, folders), files=((path, raw.size),))
 
 
-def _is_wanted(file: InputFile, pattern: str) -> bool:
-    """`_SUCCESS`, `.part-0.crc`, `_temporary/` and the like count only where they are asked for."""
-    asked, hidden = (re.findall(_HIDDEN_NAME, path) for path in (pattern, file.path))
-    return all(any(fnmatchcase(name, wish) for wish in asked) for name in hidden)
+def _with_partitions(raw: Raw, folders: Mapping[str, str | None]) -> Raw:
+    added = {
+        name: pa.repeat(pa.scalar(value, pa.string()), raw.size)
+        for name, value in folders.items()
+        if not spellings(raw.columns, name)
+    }
+    return replace(raw, columns={**raw.columns, **added}) if added else raw
 
 
-def _gathered(batches: Iterable[Batch]) -> Iterator[Batch]:
-    """Join small batches, because every later step has a cost for each."""
-    waiting: dict[pa.Schema, list[Batch]] = {}
-    rows = 0
-    for batch in batches:
-        if len(batch.table):
-            waiting.setdefault(batch.table.schema, []).append(batch)
-            rows += len(batch.table)
-        if rows >= BATCH_ROWS // 2:
+def _require(
+    option: str,
+    readings: list[list[str]],
+    files: Mapping[Kind, Sequence[InputFile]],
+    layout: Layout,
+    note: str = "",
+) -> None:
+    """Refuse the option unless, for one of its readings, one input has all the names."""
+    there = []
+    for kind in files:
+        unseen, columns = [set(names) for names in readings], {}
+        wanted = Sought.of([name for names in readings for name in names], kind, layout)
+        for file in files[kind] if all(unseen) else ():
+            sample, parts = _survey(file, wanted, kind, layout)
+            with blaming(file.path):
+                unseen = [
+                    {n for n in names if not _has(n, sample, parts, wanted, layout)}
+                    for names in unseen
+                ]
+            columns |= sample.columns if parts else {}
+            if not all(unseen):
+                break
+        if not all(unseen):
+            return
+        if columns:
+            lacking = min(unseen[-1])
+            there += [f"The {INPUT_NAMES[kind]} ({files[kind][0].path}) have: {listed(columns)}."]
+    if there:
+        raise InputError(f"{option}: no file has a column {lacking}.{note} {' '.join(there)}")
+
+
+def _has(name: str, sample: Raw, parts: list[Part], wanted: Sought, layout: Layout) -> bool:
+    found = look_up(sample.columns, name)
+    if found and found.absent is None:
+        return True
+    if found or sample.form == "json":  # Only the rows can tell.
+        raws = (raw for part in parts for raw in _read(part, wanted, layout) if raw.size)
+        return any((found := look_up(raw.columns, name)) and not found.is_empty for raw in raws)
+    return False
+
+
+def _gathered(raws: Iterable[Raw]) -> Iterator[Raw]:
+    """Join small runs of rows, because every later step has a cost for each."""
+    waiting: dict[Any, list[Raw]] = {}
+    rows = size = 0
+    for raw in raws:
+        if raw.size or raw.filtered:
+            columns: Mapping[str, pa.Array] = raw.columns
+            shape = (raw.form, *((name, column.type) for name, column in columns.items()))
+            waiting.setdefault(shape, []).append(raw)
+            rows += raw.size
+            size += sum(column.get_total_buffer_size() for column in columns.values())
+        if rows >= BATCH_ROWS // 2 or size >= BATCH_BYTES // 2:
             yield from map(_joined, waiting.values())
-            waiting, rows = {}, 0
+            waiting, rows, size = {}, 0, 0
     yield from map(_joined, waiting.values())
 
 
-def _joined(batches: list[Batch]) -> Batch:
-    if len(batches) == 1:
-        return batches[0]
-    sizes = [len(batch.table) for batch in batches]
-    locate = joined_locator(sizes, [batch.locate or str for batch in batches])
-    return Batch(pa.concat_tables(batch.table for batch in batches).combine_chunks(), locate)
+def _joined(raws: list[Raw]) -> Raw:
+    if len(raws) == 1:
+        return raws[0]
+    starts, locators = (
+        [0, *accumulate(raw.size for raw in raws)],
+        [raw.locate or str for raw in raws],
+    )
+
+    def locate(row: int) -> str:
+        index = bisect_right(starts, row) - 1
+        return locators[index](row - starts[index])
+
+    return Raw(
+        {name: pa.concat_arrays([raw.columns[name] for raw in raws]) for name in raws[0].columns},
+        starts[-1],
+        locate,
+        {
+            start + row: p
+            for start, raw in zip(starts, raws, strict=False)
+            for row, p in raw.problems.items()
+        },
+        raws[0].form,
+        sum(raw.filtered for raw in raws),
+        tuple(run for raw in raws for run in raw.files),
+    )

@@ -25,6 +25,9 @@ class Batch:
     filtered: int = 0  # rows of the input that a condition left out of the table
     # Causes to distrust the run however few rows they touch, by a short name for each kind.
     doubts: Mapping[str, str] = field(default_factory=dict)
+    files: tuple[
+        tuple[str, int], ...
+    ] = ()  # the path and the count of each run of rows from a file
 
 
 class BatchSource(ABC):

@@ -80,11 +80,19 @@ def batches(path, *args, **kwargs):
 
 def read(path, *args, **kwargs):
     """The rows that could be read, and the place and problem of each other."""
+    placed = [
+        (batch.locate(index), row)
+        for batch in batches(path, *args, **kwargs)
+        for index, row in enumerate(batch.table.to_pylist())
+    ]
     good, bad = [], {}
-    for batch in batches(path, *args, **kwargs):
-        for index, row in enumerate(batch.table.to_pylist()):
-            if problem := row.pop(PROBLEM, None):
-                bad[batch.locate(index).removeprefix(f"{path} ")] = problem
-            else:
-                good.append(row)
+    for place, row in sorted(placed, key=lambda pair: _in_order(pair[0])):
+        if problem := row.pop(PROBLEM, None):
+            bad[place.removeprefix(f"{path} ")] = problem
+        else:
+            good.append(row)
     return good, bad
+
+
+def _in_order(place):
+    return [part.zfill(20) if part.isdigit() else part for part in place.split()]

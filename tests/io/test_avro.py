@@ -9,7 +9,7 @@ from uuid import UUID
 import pytest
 
 from delayed_ops.errors import InputError
-from delayed_ops.io.formats import avro, avro_container, avro_decoder
+from delayed_ops.io.formats import avro, avro_container
 from tests.io.logs import DECISION_FIELDS, START, batches, decisions, read, splits, write_avro
 
 APACHE_FILES = Path(__file__).parents[3] / "shared/data/avro"
@@ -18,15 +18,6 @@ LINKED_LIST = {
     "name": "Node",
     "fields": [{"name": "next", "type": ["null", "Node"]}],
 }
-
-
-@pytest.fixture(params=["own_loop", "arrow_avro", "fastavro"])
-def decoder(request, monkeypatch):
-    """Each decoder in turn is the first to be tried."""
-    monkeypatch.setattr(avro_decoder, "WORTH_COMPILING", 0 if request.param == "own_loop" else 1e9)
-    if request.param == "fastavro":
-        monkeypatch.setattr(avro_decoder.Decoder, "_with_arrow_avro", lambda *_: None)
-    return request.param
 
 
 @pytest.fixture
@@ -80,7 +71,7 @@ def test_every_codec(path, codec):
         ],
     ],
 )
-def test_types_of_used_columns(path, decoder, name, avro_type, written, expected):
+def test_types_of_used_columns(path, name, avro_type, written, expected):
     [row] = decisions(1)
     write_avro(path, [row | {name: written}], DECISION_FIELDS | {name: avro_type})
     assert read(path) == ([row | {name: expected}], {})
@@ -98,7 +89,7 @@ def test_types_of_used_columns(path, decoder, name, avro_type, written, expected
         ("null", None),
     ],
 )
-def test_unused_columns_of_any_type(path, decoder, avro_type, value):
+def test_unused_columns_of_any_type(path, avro_type, value):
     rows = [row | {"extra": value} for row in decisions(9)]
     assert read(write_avro(path, rows, {"extra": avro_type} | DECISION_FIELDS)) == (
         decisions(9),
@@ -106,7 +97,7 @@ def test_unused_columns_of_any_type(path, decoder, avro_type, value):
     )
 
 
-def test_paths_into_records_and_maps(path, decoder):
+def test_paths_into_records_and_maps(path):
     choice = {"type": "record", "name": "Choice", "fields": [{"name": "item", "type": "long"}]}
     fields = DECISION_FIELDS | {
         "first": choice,
@@ -121,11 +112,10 @@ def test_paths_into_records_and_maps(path, decoder):
     good, _ = read(
         write_avro(path, rows, fields), fields={"arm": "shown.item", "learner_id": "tags.site"}
     )
-    assert [(row["arm"], row["learner_id"]) for row in good] == [("5", "x"), (None, None)]
+    assert [(row["arm"], row["learner_id"]) for row in good] == [("5", "x"), (None, "café-1")]
 
 
-def test_the_compiled_loop_tells_like_names_apart(path, monkeypatch):
-    monkeypatch.setattr(avro_decoder, "WORTH_COMPILING", 0)
+def test_the_compiled_loop_tells_like_names_apart(path):
     rng = random.Random(0)
     rows = decisions(4000)
     for row in rows:
@@ -176,7 +166,7 @@ def test_a_file_cut_anywhere_within_a_block_is_refused(path):
 
 
 @pytest.mark.parametrize("claimed", [0, 4, 6, 63])
-def test_a_wrong_count_of_records_names_its_file_among_many(tmp_path, decoder, claimed):
+def test_a_wrong_count_of_records_names_its_file_among_many(tmp_path, claimed):
     for name in "abc":
         data = bytearray(write_avro(tmp_path / f"{name}.avro", decisions(5)).read_bytes())
     data[avro_container.read_header(io.BytesIO(data)).size] = 2 * claimed
@@ -186,7 +176,7 @@ def test_a_wrong_count_of_records_names_its_file_among_many(tmp_path, decoder, c
 
 
 @pytest.mark.parametrize("codec", ["null", "deflate", "snappy"])
-def test_damaged_files_are_refused_or_keep_every_record(path, decoder, codec):
+def test_damaged_files_are_refused_or_keep_every_record(path, codec):
     fields = DECISION_FIELDS | {"point": {"type": "array", "items": "double"}}
     rows = [row | {"point": [0.5]} for row in decisions(20)]
     whole = write_avro(
@@ -223,7 +213,7 @@ def test_a_record_nested_without_end_is_refused(path):
 @pytest.mark.skipif(not APACHE_FILES.exists(), reason="Apache Avro's test files are absent")
 class TestApacheFiles:
     @pytest.mark.parametrize("ending", ["", "-deflate", "-snappy", "-zstd"])
-    def test_weather(self, decoder, ending):
+    def test_weather(self, ending):
         fields = {"decision_id": "station", "event_time": "time", "arm": "temp"}
         [batch] = batches(APACHE_FILES / f"weather{ending}.avro", fields=fields, time_unit="ms")
         lines = (APACHE_FILES / "weather.json").read_text().splitlines()
@@ -234,7 +224,7 @@ class TestApacheFiles:
             (row["station"], row["time"] / 1000, str(row["temp"])) for row in map(json.loads, lines)
         ]
 
-    def test_binary_metadata(self, decoder):
+    def test_binary_metadata(self):
         fields = {"decision_id": "ID", "event_time": "Age", "arm": "First"}
         good, bad = read(APACHE_FILES / "syncInMeta.avro", fields=fields, time_unit="s")
         assert (len(good), bad) == (6001, {})

@@ -71,7 +71,7 @@ def test_a_truncated_file_is_refused(tmp_path, form):
     [
         ("log.avro", "not an Avro"),
         ("log.parquet", "not a Parquet"),
-        ("log.xlsx", "extension"),
+        ("log.txt", "there are: some, text"),
         ("log.csv", "there are: some, text"),
         ("log.csv.gz", "cannot be read"),
     ],
@@ -93,7 +93,8 @@ def test_finding_files(tmp_path):
         files = inputs.find_files([f"{tmp_path}/{pattern}" for pattern in patterns])
         return sorted(os.path.relpath(file.path, folder) for file in files)
 
-    assert found(".logs [1]") == found(".logs*/") == ["_day=2/b.CSV.gz", "a.avro"]
+    assert found(".logs [1]") == found(".logs*/") == ["README", "_day=2/b.CSV.gz", "a.avro"]
+    assert found(".logs*/**.gz") == found(".logs*/**/*.gz") == ["_day=2/b.CSV.gz"]
     assert found(".logs*/*") == ["README", "a.avro"]
     assert found(".logs*/_temp*/*") == ["_temporary/c.avro"]
     assert found(".logs [1]/a.avro", "link.avro", "./link.avro") == ["a.avro"]
@@ -123,14 +124,11 @@ class TestEachFormat:
             dict.fromkeys(("click", "arm", "x"), "int"),
         )
         files = inputs.find_files([str(path)])
-        assert sorted(inputs.column_names(files[0], Layout({"reward": "click"}))) == [
-            "arm",
-            "reward",
-            "x",
-        ]
-        inputs.check_fields(files, Layout({"reward": "click"}))
-        with pytest.raises(InputError, match=r"probability=p: .*click, arm, x"):
-            inputs.check_fields(files, Layout({"reward": "click", "probability": "p"}))
+        assert inputs.column_names(files[0], Layout({"reward": "click"})) == ["arm", "reward"]
+        inputs.check_fields({"loss": files}, Layout({"reward": "click * x"}))
+        for slip in ("p", "x / p"):
+            with pytest.raises(InputError, match=r"probability=.*no file has a column p.*click"):
+                inputs.check_fields({"loss": files}, Layout({"probability": slip}))
 
     def test_small_files_come_out_as_one_batch(self, tmp_path, form):
         for index in range(30):

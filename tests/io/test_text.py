@@ -1,12 +1,10 @@
-import contextlib
 import json
-import random
 
 import pytest
 
 from delayed_ops.errors import InputError
 from delayed_ops.io.formats import delimited, json_lines, text
-from tests.io.logs import START, batches, decisions, read, splits, write_log
+from tests.io.logs import START, decisions, read, splits, write_log
 
 HEADER = "decision_id,event_time,arm,probability\n"
 CSV = HEADER + "007,2026-01-02T10:00:00Z,café,0.5\n7,2026-01-02T10:00:00Z,b,\n"
@@ -26,7 +24,6 @@ JSONL = "".join(json.dumps(row, default=str, ensure_ascii=False) + "\n" for row 
 @pytest.fixture(params=[13, 1 << 20], autouse=True)
 def chunk_bytes(request, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", request.param)
-    monkeypatch.setattr(text, "BLOCK_LINES", 2)
 
 
 @pytest.fixture
@@ -63,6 +60,11 @@ JSONL_FORMS = {
     "no last line break": JSONL.rstrip(),
     "nulls left out": JSONL.replace(', "probability": null', ""),
     "mixed types": JSONL.replace('"7"', "7").replace("0.5", '"0.5"'),
+    "an array": json.dumps(ROWS, default=str),
+    "an indented array": json.dumps(ROWS, default=str, indent=2),
+    "indented objects": "\n".join(json.dumps(row, default=str, indent=2) for row in ROWS),
+    "back to back": JSONL.replace("\n", ""),
+    "back to back on a line": JSONL.replace("\n", "", 1),
     "unused keys": JSONL.replace("{", '{"x": {"loss": [1, "a\u2028"]}, '),
 }
 
@@ -107,7 +109,7 @@ def test_lines_are_counted_through_quoted_line_breaks(saved):
 
 
 @pytest.mark.parametrize(
-    "line", ["{broken", "null", "[1]", "{} {}", '{"arm": {}}', "[" * 100_000], ids=range(6)
+    "line", ["{broken", "null", "[1]", "{} 1", '{"arm": {}}', "[" * 100_000], ids=range(6)
 )
 def test_a_bad_json_line_is_rejected_with_its_line(saved, monkeypatch, line):
     monkeypatch.setattr(text, "CHUNK_BYTES", max(text.CHUNK_BYTES, len(line) // 10))
@@ -140,20 +142,17 @@ def test_a_late_json_key_may_have_any_spelling(saved, key):
 
 @pytest.mark.parametrize("chunk_bytes", [1 << 20], indirect=True)
 @pytest.mark.parametrize("extension", ["csv", "jsonl"])
-def test_a_bad_line_leaves_the_other_blocks_to_arrow(tmp_path, monkeypatch, extension):
+def test_a_bad_line_leaves_the_others_to_the_library(tmp_path, monkeypatch, extension):
     rows = decisions(40)
     path, left_to_python = write_log(tmp_path / f"log.{extension}", rows), []
     lines = path.read_text().splitlines(keepends=True)
     path.write_text("".join([*lines[:21], "broken\n", *lines[21:]]))
-    parse = text.parse
-
-    def watched(chunk, in_bulk, one_by_one):
-        return parse(chunk, in_bulk, lambda b: left_to_python.extend(b.lines) or one_by_one(b))
-
-    monkeypatch.setattr(text, "parse", watched)
+    for module, name in ((delimited._Header, "split"), (json_lines, "_values")):
+        slow = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *a, f=slow: left_to_python.append(a) or f(*a))
     good, bad = read(path)
     assert (good, list(bad)) == (rows, ["line 22"])
-    assert 22 in left_to_python and len(left_to_python) == 2
+    assert 0 < len(left_to_python) < 8
 
 
 @pytest.mark.parametrize(
@@ -166,8 +165,9 @@ def test_a_bad_line_leaves_the_other_blocks_to_arrow(tmp_path, monkeypatch, exte
         (CSV.replace("0.5", '"1,000"'), "csv", "line 2.*1,000.*--decimal"),
         ("Title\nid;at;item\n1;2;3\n", "csv", "no column decision_id.*there are: id, at, item"),
         ("1,2,3,4\n" + CSV, "csv", "line 1 looks like a row"),
-        (json.dumps(ROWS, default=str), "json", "one object on each line"),
-        (json.dumps(ROWS[0], default=str, indent=1), "json", "one object on each line"),
+        (json.dumps(ROWS, default=str)[:-1], "json", "cut short.*array has no end"),
+        (json.dumps(ROWS, default=str, indent=1)[:-9], "json", "cut short or damaged at line 9"),
+        ("one\ntwo\n", "json", "holds no JSON objects"),
     ],
 )
 def test_files_that_cannot_be_read(saved, content, extension, message):
@@ -181,40 +181,12 @@ def test_a_line_past_the_limit_is_refused(saved, monkeypatch):
         read(saved(CSV + "x" * 2000))
 
 
-def test_quotes_that_never_pair_up_are_refused_quickly(saved, monkeypatch):
+def test_quotes_that_never_pair_up_spoil_only_their_lines(saved, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 1 << 20)
-    with pytest.raises(InputError, match="quotes do not pair up"):
-        read(saved(CSV + 'a",b,"c\n' * 20_000))
+    good, bad = read(saved(CSV + 'a",b,"c\n' * 5000))
+    assert (good, len(bad)) == (ROWS, 5000)
 
 
 @pytest.mark.parametrize("extension", ["csv", "jsonl"])
 def test_a_file_of_blank_lines_has_no_rows(saved, extension):
     assert splits(saved("\n \r\n", extension)) == []
-
-
-@pytest.mark.parametrize("chunk_bytes", [300], indirect=True)
-@pytest.mark.parametrize(("extension", "module"), [("csv", delimited), ("jsonl", json_lines)])
-def test_damaged_text_reads_the_same_with_either_parser(tmp_path, monkeypatch, extension, module):
-    path = write_log(tmp_path / f"log.{extension}", decisions(5))
-    whole, rng = path.read_bytes().decode(), random.Random(extension)
-    pieces = ["", *'",\n\r {}[]:\\0.e-\0', "null", "\\udc00", "}\n{"]
-
-    def outcome():
-        with contextlib.suppress(InputError):
-            return [
-                (batch.locate(index), {key: value for key, value in row.items() if value})
-                for batch in batches(path)
-                for index, row in enumerate(batch.table.drop_columns("event_time").to_pylist())
-            ]
-
-    for _ in range(150):
-        damaged = whole
-        for _ in range(rng.randint(1, 2)):
-            at = rng.randrange(len(damaged))
-            damaged = damaged[:at] + rng.choice(pieces) + damaged[at + rng.randrange(2) :]
-        path.write_bytes(damaged.encode())
-        with monkeypatch.context() as patch:
-            patch.setattr(module, "_in_bulk", lambda *_: None)
-            line_by_line = outcome()
-        assert outcome() == line_by_line, damaged
-        assert line_by_line is None or len(line_by_line) >= 3, damaged

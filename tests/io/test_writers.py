@@ -1,4 +1,6 @@
 import json
+from decimal import Decimal
+from uuid import UUID
 
 import fastavro
 import pyarrow as pa
@@ -7,6 +9,7 @@ import pytest
 
 from delayed_ops.errors import InputError
 from delayed_ops.io import outputs, writers
+from delayed_ops.io.formats import avro
 from delayed_ops.records import arrow_schema, avro_schema
 from tests.io.logs import START
 
@@ -125,3 +128,37 @@ def test_a_truncated_output_is_refused(tmp_path, format):
 
 def test_an_output_without_parts_is_empty(tmp_path):
     assert outputs.read_output(tmp_path, "slots").equals(arrow_schema("slots").empty_table())
+
+
+@pytest.mark.parametrize("format", writers.FORMATS)
+def test_further_columns_of_any_type(tmp_path, format):
+    items = [{"arm": "a", "tags": ["x", None], "size": 1.5}, None]
+    columns = {
+        "user.country": (pa.array(["DE", None]).dictionary_encode(), ["DE", None]),
+        "age": (pa.array([None, -3], pa.int8()), [None, -3]),
+        "nothing": (pa.nulls(2), [None, None]),
+        "flag": (pa.array([None, True]), [None, True]),
+        "items": (pa.array([[], [], items])[1:], [[], items]),
+        "record": (pa.array([None, {"at": {"x": 0.5}}]), [None, {"at": {"x": 0.5}}]),
+        "price": (pa.array([Decimal("1.50"), None]), ["1.50", None]),
+        "blob": (pa.array([b"\xff", None]), ["\\xFF", None]),
+        "user": (pa.array([UUID(int=1).bytes, None], pa.uuid()), [str(UUID(int=1)), None]),
+        "weights": (pa.array([{"a": 1}, None], pa.map_("string", "int32")), [{"a": 1}, None]),
+    }
+    table, path = table_of("slots"), tmp_path / "slots"
+    for name, (column, _) in columns.items():
+        table = table.append_column(name, column)
+    writers.write_table(table, path, format, "slots")
+    with open(path, "rb") as stream:
+        if format == "parquet":
+            rows = pq.read_table(stream).to_pylist(maps_as_pydicts="strict")
+        elif format == "jsonl":
+            rows = list(map(json.loads, stream))
+        else:
+            rows = avro.read_table(stream).to_pylist(maps_as_pydicts="strict")
+            stream.seek(0)
+            theirs = [list(row.values()) for row in fastavro.reader(stream)]
+            assert theirs == [list(row.values()) for row in rows]
+    for name, (_, expected) in columns.items():
+        assert [row[name] for row in rows] == expected, name
+    writers.write_table(table[:0], tmp_path / "empty", format, "slots")

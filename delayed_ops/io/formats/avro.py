@@ -1,120 +1,124 @@
-"""Avro input, divided by block."""
+"""Avro files, divided by block."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from itertools import pairwise, starmap
+from itertools import pairwise
+from typing import BinaryIO
+
+import numpy as np
+import pyarrow as pa
 
 from delayed_ops.columns.layout import Layout
-from delayed_ops.columns.names import Needs, Shape
+from delayed_ops.columns.names import Sought
+from delayed_ops.columns.paths import simplified
+from delayed_ops.columns.raw import Raw
 from delayed_ops.errors import InputError
-from delayed_ops.io.files import InputFile, blaming
+from delayed_ops.io.files import is_local
 from delayed_ops.io.formats import avro_container as container
-from delayed_ops.io.formats.avro_decoder import Decoder, decoder_for, shape_of
-from delayed_ops.io.formats.base import (
-    BATCH_ROWS,
-    SPLIT_BYTES,
-    Part,
-    is_compressed,
-    joined_locator,
-    open_seekable,
-    open_stream,
-)
-from delayed_ops.tables.batch import Batch
-
-_BATCH_BYTES = 64 << 20
+from delayed_ops.io.formats.avro_decoder import Decoder, decoder_for, padded
+from delayed_ops.io.formats.avro_encoder import TRUE_NAME
+from delayed_ops.io.formats.avro_scan import TOO_DEEP
+from delayed_ops.io.formats.base import BATCH_BYTES, BATCH_ROWS, SPLIT_BYTES, Log, Part
 
 
-@dataclass
-class _Run:
-    """Consecutive blocks of one part, uncompressed."""
-
-    part: Part
-    records_before: int
-    blocks: list[container.Block] = field(default_factory=list)
-    records: int = 0
-    size: int = 0
-
-
-def shape(file: InputFile, layout: Layout) -> Shape:
-    with open_stream(file) as stream:
-        return shape_of(container.read_header(stream).schema)
-
-
-def divide(file: InputFile, needs: Needs, layout: Layout) -> list[Part]:
-    with open_stream(file) as stream:
+def survey(log: Log, sought: Sought, layout: Layout) -> tuple[Raw, list[Part]]:
+    with log.open() as stream:
         header = container.read_header(stream)
-        if not is_compressed(file):
-            container.check_ending(stream, header)
-            if header.size == file.size:
-                return []
-    decoder_for(header.schema, needs, layout)
-    return [Part(file, file.size)] if is_compressed(file) else _parts(file)
+        if not log.compression:
+            container.check_ending(stream, header, log.file.size)
+    header = header._replace(schema=_shared(header.schema))
+    sample = _sample(decoder_for(header.schema, sought))
+    if log.compression:
+        return sample, [Part(log, log.file.size, header=header)]
+    return sample, _parts(log, header) if header.size < log.file.size else []
 
 
-def read(parts: Iterable[Part], needs: Needs, layout: Layout) -> Iterator[Batch]:
-    """Files of one schema are decoded together, so that many small ones cost little more."""
-    waiting: dict[Decoder, list[_Run]] = {}
+def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
+    decoder, done = decoder_for(part.header.schema, sought), 0
+    with part.log.open_seekable() as stream:
+        for columns, size in _batches(stream, part.header, decoder, part.start, part.stop):
+            yield Raw(columns, size, partial(_place, part, done))
+            done += size
+
+
+def read_table(stream: BinaryIO, names: Sequence[str] | None = None) -> pa.Table:
+    """A whole file that `writers` wrote, with those of the named columns that it has."""
+    header = container.read_header(stream)
+    true_names = {
+        f["name"]: f.get(TRUE_NAME, f["name"]) for f in json.loads(header.schema)["fields"]
+    }
+    kept = [name for name in true_names if names is None or true_names[name] in names]
+    decoder = decoder_for(header.schema, Sought(frozenset(map(simplified, kept))))
+    batches = [columns for columns, _ in _batches(stream, header, decoder, 0, None)]
+    return pa.concat_tables(
+        pa.table({true_names[name]: columns[name] for name in kept})
+        for columns in batches or [decoder.sample()]
+    )
+
+
+def _batches(
+    stream: BinaryIO, header: container.Header, decoder: Decoder, start: int, stop: int | None
+) -> Iterator[tuple[dict[str, pa.Array], int]]:
+    blocks: list[container.Block] = []
     records = size = 0
-    for part in parts:
-        for decoder, run in _runs(part, needs, layout):
-            waiting.setdefault(decoder, []).append(run)
-            records, size = records + run.records, size + run.size
-            if records >= 1.5 * BATCH_ROWS or size >= _BATCH_BYTES:
-                yield from starmap(_decode, waiting.items())
-                waiting, records, size = {}, 0, 0
-    yield from starmap(_decode, waiting.items())
+    for packed in container.read_blocks(stream, header, start, stop):
+        block = container.decompress(packed, header.codec)
+        if not bool(block.data) <= block.records <= len(block.data):
+            raise InputError("it is damaged: a block's count of records does not fit its size")
+        blocks.append(block)
+        records, size = records + block.records, size + len(block.data)
+        if records >= 1.5 * BATCH_ROWS or size >= BATCH_BYTES:
+            yield _decode(decoder, blocks), records
+            blocks, records, size = [], 0, 0
+    if records:
+        yield _decode(decoder, blocks), records
 
 
-def _runs(part: Part, needs: Needs, layout: Layout) -> Iterator[tuple[Decoder, _Run]]:
-    with blaming(part.file.path), open_seekable(part.file) as stream:
-        header = container.read_header(stream)
-        run = _Run(part, 0)
-        for packed in container.read_blocks(stream, header, part.start, part.stop):
-            block = container.decompress(packed, header.codec)
-            if not bool(block.data) <= block.records <= len(block.data):
-                raise InputError("it is damaged: a block's count of records does not fit its size")
-            run.blocks.append(block)
-            run.records += block.records
-            run.size += len(block.data)
-            if run.records >= BATCH_ROWS // 20 or run.size >= _BATCH_BYTES:
-                yield decoder_for(header.schema, needs, layout), run
-                run = _Run(part, run.records_before + run.records)
-        if run.size:
-            yield decoder_for(header.schema, needs, layout), run
+def _decode(decoder: Decoder, blocks: list[container.Block]) -> dict[str, pa.Array]:
+    sizes, records = np.array([(len(block.data), block.records) for block in blocks]).T
+    spans = np.column_stack([sizes.cumsum() - sizes, sizes.cumsum(), records])
+    columns, verdicts = decoder.decode(padded([block.data for block in blocks]), spans)
+    if TOO_DEEP in verdicts:
+        raise InputError("a record in it is nested too deeply")
+    if verdicts.any():
+        raise InputError("it is damaged: a block's records do not fit its schema and its count")
+    return columns
 
 
-def _decode(decoder: Decoder, runs: list[_Run]) -> Batch:
-    blocks = [block for run in runs for block in run.blocks]
-    places = [partial(_place, run.part, run.records_before) for run in runs]
-    try:
-        with blaming(runs[0].part.file.path):
-            return decoder.decode(blocks, joined_locator([run.records for run in runs], places))
-    except InputError:
-        if len(runs) > 1:
-            for run in runs:  # One by one, to name the file at fault.
-                _decode(decoder, [run])
-        raise
+@lru_cache(maxsize=64)
+def _shared(schema: bytes) -> bytes:
+    """One copy for all the files that have it, in memory and in a pickle."""
+    return schema
 
 
-def _parts(file: InputFile) -> list[Part]:
-    count = -(-file.size // SPLIT_BYTES)
-    edges = [file.size * index // count for index in range(count + 1)]
-    return [Part(file, stop - start, start, stop) for start, stop in pairwise(edges)]
+@lru_cache(maxsize=64)
+def _sample(decoder: Decoder) -> Raw:
+    return Raw(decoder.sample(), 0)
+
+
+def _parts(log: Log, header: container.Header) -> list[Part]:
+    count = -(-log.file.size // SPLIT_BYTES)
+    edges = [log.file.size * index // count for index in range(count + 1)]
+    return [Part(log, stop - start, start, stop, header) for start, stop in pairwise(edges)]
 
 
 def _place(part: Part, records_before: int, row: int) -> str:
-    return f"{part.file.path} record {_records_before(part) + records_before + row + 1}"
+    path, number = part.file.path, records_before + row + 1
+    if part.start and not is_local(path):  # Counting would download the earlier parts again.
+        return f"{path} record {number} of the blocks from byte {part.start:,}"
+    return f"{path} record {number + (part.start and _records_before(part))}"
 
 
 @lru_cache(maxsize=64)
 def _records_before(part: Part) -> int:
     """Counted only once a row is rejected, because it means reading the earlier parts."""
-    return sum(_records_in(other) for other in _parts(part.file) if other.start < part.start)
+    earlier = (other for other in _parts(part.log, part.header) if other.start < part.start)
+    return sum(_records_in(o._replace(stop=min(o.stop or 0, part.start))) for o in earlier)
 
 
 @lru_cache(maxsize=65_536)
 def _records_in(part: Part) -> int:
     with part.file.open() as stream:
-        blocks = container.read_blocks(stream, container.read_header(stream), part.start, part.stop)
+        blocks = container.read_blocks(stream, part.header, part.start, part.stop)
         return sum(block.records for block in blocks)

@@ -1,6 +1,6 @@
 """The framing of an Avro file: its header, its blocks and their codecs.
 
-The decoders would do this too, but they neither start in mid-file nor notice every truncation.
+Avro's libraries neither start in mid-file nor notice every truncation.
 """
 
 import bz2
@@ -23,6 +23,7 @@ MAGIC = b"Obj\x01"
 MAX_BLOCK_BYTES = 1 << 30  # uncompressed
 MAX_HEADER_BYTES = 16 << 20
 _SYNC_BYTES = 16
+_READ_BYTES = 4 << 20
 _LONGEST_PREFIX = 20  # a block's count and size
 _UNPACKING_ERRORS: Any = (
     zlib.error,
@@ -68,9 +69,9 @@ def read_header(stream: BinaryIO) -> Header:
             data += more
 
 
-def check_ending(stream: BinaryIO, header: Header) -> None:
-    stream.seek(-_SYNC_BYTES, 2)
-    if stream.read() != header.sync:
+def check_ending(stream: BinaryIO, header: Header, size: int) -> None:
+    stream.seek(size - _SYNC_BYTES)
+    if stream.read(_SYNC_BYTES) != header.sync:
         raise InputError(_CUT_SHORT)
 
 
@@ -92,8 +93,10 @@ def read_blocks(stream: BinaryIO, header: Header, start: int, stop: int | None) 
         if records < 0 or not 0 <= size <= MAX_BLOCK_BYTES or position + length > end:
             raise InputError(f"it is cut short or damaged in the block at byte {position:,}")
         if at + length > len(data):
-            stream.seek(position)
-            data, body, at = stream.read(max(length, 1 << 20)), body - at, 0
+            # To the end of the part and little further, as each byte may be a download.
+            ahead = min(_READ_BYTES, (stop or end) - position + (1 << 16))
+            data = data[at:] + stream.read(max(length, ahead) - (len(data) - at))
+            body, at = body - at, 0
         if not data.startswith(header.sync, body + size):
             raise InputError(f"it is damaged: the block at byte {position:,} has no end marker")
         yield Block(records, memoryview(data)[body : body + size])
@@ -151,7 +154,7 @@ def _next_block(stream: BinaryIO, header: Header, start: int) -> int:
         return header.size
     position = stream.seek(start - _SYNC_BYTES)
     data = b""
-    while more := stream.read(1 << 17):
+    while more := stream.read(1 << 16):
         data = data[1 - _SYNC_BYTES :] + more
         position += len(more)
         if (found := data.find(header.sync)) >= 0:

@@ -1,21 +1,24 @@
-"""CSV input: Arrow's reader where each line is a good row, and Python's where some are not."""
+"""CSV input: Arrow's reader for the lines that are plain rows, and Python's for the others."""
 
 import csv
 from collections.abc import Iterator
-from itertools import chain
+from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from delayed_ops.columns.layout import Layout
-from delayed_ops.columns.names import Needs, Shape, refuse_repeats, roots, select, simplified
+from delayed_ops.columns.json_text import text_bytes
+from delayed_ops.columns.layout import OUR_COLUMNS, Layout
+from delayed_ops.columns.names import Sought
+from delayed_ops.columns.paths import simplified
+from delayed_ops.columns.raw import Raw
 from delayed_ops.errors import InputError
-from delayed_ops.io.files import InputFile
 from delayed_ops.io.formats import text
-from delayed_ops.io.formats.base import Part, part_by_part
-from delayed_ops.tables.batch import Batch
+from delayed_ops.io.formats.base import Log, Part
+from delayed_ops.tables.arrays import Array, arrow, numbers, whole
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
@@ -30,58 +33,50 @@ class _Header(NamedTuple):
     padded: bool  # Spaces stand around the names, and so around the cells.
     width: int  # cells in a row, counting empty ones after the last name
 
-
-class _Row(NamedTuple):
-    cells: list[str]
-    line: int
-    problem: str | None = None
-
-
-def shape(file: InputFile, layout: Layout) -> Shape:
-    header = _find_header(file, layout)
-    return dict.fromkeys(header.names if header else ())
-
-
-def divide(file: InputFile, needs: Needs, layout: Layout) -> list[Part]:
-    if (header := _find_header(file, layout)) is None:
+    def split(self, lines: list[str], strict: bool = False) -> list[list[str]]:
+        options: Any = {"skipinitialspace": self.padded, "strict": strict and not self.padded}
+        with suppress(csv.Error):
+            return list(csv.reader(lines, delimiter=self.delimiter, **options))
         return []
-    _positions(header, needs, layout)
-    return [Part(file, file.size)]
+
+    def fits(self, cells: list[str]) -> bool:
+        return len(self.names) <= len(cells) <= self.width
 
 
-@part_by_part
-def read(part: Part, needs: Needs, layout: Layout) -> Iterator[Batch]:
-    if (header := _find_header(part.file, layout)) is None:
-        return
-    positions = _positions(header, needs, layout)
-    splitter = _Splitter(header)
-
-    def as_cells(rows: list[_Row]) -> text.Cells:
-        columns = {name: [row.cells[at] for row in rows] for name, at in positions.items()}
-        problems = {index: row.problem for index, row in enumerate(rows) if row.problem}
-        return text.Cells(columns, [row.line for row in rows], problems)
-
-    def in_bulk(chunk: text.Chunk) -> text.Cells | None:
-        return None if splitter.waiting else _in_bulk(chunk, header, positions)
-
-    for chunk in _chunks_below(header, part.file, layout):
-        cells = text.parse(chunk, in_bulk, lambda block: as_cells(splitter.feed(block)))
-        yield cells.to_batch(part.file, needs, layout)
-    yield as_cells(splitter.finish()).to_batch(part.file, needs, layout)
+def survey(log: Log, sought: Sought, layout: Layout) -> tuple[Raw, list[Part]]:
+    part = Part(log, log.file.size)
+    if (header := _find_header(part, sought, layout)) is None:
+        return Raw({}, 0), []
+    sought.among(header.names)
+    sample = Raw(dict.fromkeys(header.names, pa.nulls(0, pa.string())), 0, form="csv")
+    return sample, [part._replace(header=header)]
 
 
-def _positions(header: _Header, needs: Needs, layout: Layout) -> dict[str, int]:
-    paths = select(dict.fromkeys(header.names), needs, layout)
-    refuse_repeats(header.names, roots(paths))
-    return {name: header.names.index(path[0]) for name, path in paths.items()}
+def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
+    header = part.header
+    positions = {name: header.names.index(name) for name in sought.among(header.names)}
+    for chunk, spanning in _whole_rows(part, layout):
+        is_plain = np.full(len(chunk.lines), not header.padded and not chunk.ends_in_mid_line)
+        by_python = dict.fromkeys(range(len(is_plain)) if not is_plain.all() else ())
+        for row, (cells, length) in spanning.items():
+            is_plain[row : row + length], by_python[row] = False, cells
+            for inner in range(row + 1, row + length):
+                by_python.pop(inner, None)
+        if len(rows := np.flatnonzero(is_plain)):
+            columns, kept = _in_bulk(chunk.lines, rows, header, positions)
+            yield Raw(columns, len(kept), text.locator(part, chunk.numbers[kept]), form="csv")
+            is_plain[kept] = False
+            by_python |= dict.fromkeys(np.flatnonzero(is_plain).tolist())
+        if by_python:
+            yield _one_by_one(chunk, by_python, part, positions)
 
 
-def _find_header(file: InputFile, layout: Layout) -> _Header | None:
+def _find_header(part: Part, sought: Sought, layout: Layout) -> _Header | None:
     """The first line that names two useful columns, or else the likeliest of the first lines."""
-    sought = set(map(simplified, text.sought_names(layout)))
+    useful = sought.names.union(map(simplified, OUR_COLUMNS))
     lines: list[str] = []
-    for chunk in text.read_chunks(file, layout, 8192):
-        lines += chunk.text.split("\n")[:-1]
+    for chunk in text.read_chunks(part, layout, 8192):
+        lines += [line[:-1] for line in chunk.lines.to_pylist()]
         enough = len(lines) > _MOST_TITLE_LINES or sum(map(len, lines)) > text.HEAD_BYTES
         if enough and any(lines):
             break
@@ -89,7 +84,7 @@ def _find_header(file: InputFile, layout: Layout) -> _Header | None:
     for index, line in enumerate(lines):
         for delimiter in _DELIMITERS:
             cells = _cells(line, delimiter)
-            score = (len(sought.intersection(map(simplified, cells))), _filled(cells))
+            score = (len(useful.intersection(map(simplified, cells))), _filled(cells))
             if score > best_score:
                 best, best_score = (index, delimiter), score
         if best_score[0] >= 2:
@@ -119,115 +114,109 @@ def _filled(cells: list[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def _chunks_below(header: _Header, file: InputFile, layout: Layout) -> Iterator[text.Chunk]:
-    for chunk in text.read_chunks(file, layout, text.CHUNK_BYTES):
-        skipped = max(0, header.line + 1 - chunk.lines.start)
-        if skipped < len(chunk.lines):
-            yield chunk._replace(
-                text=chunk.text.split("\n", skipped)[-1], lines=chunk.lines[skipped:]
-            )
+def _whole_rows(part: Part, layout: Layout) -> Iterator[tuple[text.Chunk, dict[int, Any]]]:
+    """Chunks below the header that end with a row, each with its `_spanning` rows."""
+    waiting = text.Chunk(pa.nulls(0, pa.string()), np.zeros(0, int))
+    for chunk in text.read_chunks(part, layout, text.CHUNK_BYTES):
+        first = chunk.numbers.searchsorted(part.header.line, "right")
+        lines, line_numbers = chunk.lines[first:], chunk.numbers[first:]
+        if len(waiting.lines):
+            lines = pa.concat_arrays([waiting.lines, lines])
+            line_numbers = np.append(waiting.numbers, line_numbers)
+        spanning, end = _spanning(lines, part.header, more_may_come=not chunk.ends_in_mid_line)
+        waiting = text.Chunk(lines[end:], line_numbers[end:])
+        yield text.Chunk(lines[:end], line_numbers[:end], chunk.ends_in_mid_line), spanning
+    yield waiting, _spanning(waiting.lines, part.header, more_may_come=False)[0]
 
 
-def _in_bulk(chunk: text.Chunk, header: _Header, positions: dict[str, int]) -> text.Cells | None:
-    if header.padded:
-        return None
-    names = [str(position) for position in range(header.width)]
-    used = dict.fromkeys((names[position] for position in positions.values()), pa.string())
-    # An open quote on the last line would swallow this extra one, and show in the count.
-    data = (chunk.text + header.delimiter * (header.width - 1) + "\n").encode()
-    try:
-        table = pa.csv.read_csv(
-            pa.BufferReader(data),
-            pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            pa.csv.ParseOptions(delimiter=header.delimiter, newlines_in_values=True),
-            pa.csv.ConvertOptions(check_utf8=False, column_types=used, include_columns=list(used)),
+def _spanning(lines: pa.Array, header: _Header, more_may_come: bool) -> tuple[dict[int, Any], int]:
+    """The rows that begin with an odd number of quotes, and where the last whole row ends.
+
+    Such a row runs to the next such line if that makes a good row, and is then given as its cells
+    and its count of lines. So a stray quote spoils its own line and swallows no others.
+    """
+    ends, data = text_bytes(lines)
+    quotes = np.flatnonzero(data[ends[0] : ends[-1]] == ord('"'))
+    odd = np.flatnonzero(np.diff(quotes.searchsorted(ends - ends[0])) % 2).tolist()
+    rows: dict[int, Any] = {}
+    end = 0
+    for first, last in zip(odd, [*odd[1:], None], strict=False):
+        if first < end:
+            continue
+        if last is None and more_may_come and ends[-1] - ends[first] < text.MAX_LINE_CHARACTERS:
+            return rows, first
+        rows[first] = None, 1
+        # Most stray quotes show at once, in a row that the first two lines would end too soon.
+        if last and len(header.split(lines[first : first + 2].to_pylist(), strict=False)) == 1:
+            found = header.split(lines[first : last + 1].to_pylist(), strict=True)
+            if len(found) == 1 and header.fits(found[0]):
+                rows[first], end = (found[0], last + 1 - first), last + 1
+    return rows, len(lines)
+
+
+def _in_bulk(
+    lines: pa.Array, rows: Array, header: _Header, positions: dict[str, int]
+) -> tuple[dict[str, pa.Array], Array]:
+    """The cells of these lines, and which lines they are: the others are not plain rows."""
+    ends, data = text_bytes(lines if len(rows) == len(lines) else lines.take(arrow(rows)))
+    names, skipped = [str(position) for position in range(header.width)], []
+    used = dict.fromkeys((names[at] for at in positions.values() or [0]), pa.string())
+    table = pa.csv.read_csv(
+        pa.BufferReader(data[ends[0] : ends[-1]]),
+        pa.csv.ReadOptions(use_threads=False, block_size=int(ends[-1]) + 1, column_names=names),
+        pa.csv.ParseOptions(
+            delimiter=header.delimiter,
+            newlines_in_values=True,
+            ignore_empty_lines=False,
+            invalid_row_handler=lambda row: skipped.append(row.number - 1) or "skip",  # type: ignore[func-returns-value]
+        ),
+        pa.csv.ConvertOptions(check_utf8=False, column_types=used, include_columns=list(used)),
+    )
+    # Quotes can pair up in number and still run on into the next line, or past the last.
+    if len(table) + len(skipped) != len(rows) or _runs_on(lines[rows[-1]].as_py(), header):
+        table, rows, skipped = table[:0], rows[:0], []
+    # A row whose cells are blank or headings may be no row at all.
+    doubtful = np.arange(len(table))
+    for name, at in positions.items():
+        cells = table[names[at]] if len(doubtful) == len(table) else table[names[at]].take(doubtful)
+        cells = pc.utf8_trim(cells, ' \t\ufeff"')
+        doubtful = doubtful[numbers(pc.or_(pc.equal(cells, ""), pc.equal(cells, name)))]
+    rows = np.delete(rows, skipped)
+    if len(doubtful):
+        table, rows = (
+            table.take(np.delete(np.arange(len(rows)), doubtful)),
+            np.delete(rows, doubtful),
         )
-    except pa.ArrowInvalid:
-        return None
-    lines = chunk.lines if len(table) == len(chunk.lines) + 1 else chunk.filled_lines()
-    if len(table) != len(lines) + 1:
-        return None
-    columns = {name: table[names[at]][:-1] for name, at in positions.items()}
-    # A row without a time may be no row at all: a spreadsheet's empty one, or a header.
-    times, heading = columns["event_time"], header.names[positions["event_time"]]
-    is_timed = pc.and_(pc.match_substring_regex(times, r"\d"), pc.not_equal(times, heading))
-    return text.Cells(columns, lines, {}) if pc.all(is_timed).as_py() else None
+    return {name: whole(table[names[at]]) for name, at in positions.items()}, rows
 
 
-class _Splitter:
-    """Lines to rows, such that a stray quote spoils its own line and swallows no others."""
+def _runs_on(line: str, header: _Header) -> bool:
+    return '"' in line and len(header.split([line, "\n"])) < 2
 
-    def __init__(self, header: _Header) -> None:
-        self._header = header
-        self._dialect: dict[str, Any] = {
-            "delimiter": header.delimiter,
-            "skipinitialspace": header.padded,
-        }
-        self.waiting: list[str] = []  # the lines of a row whose quote is still open
-        self._first_line = self._left_open = 0
 
-    def feed(self, chunk: text.Chunk) -> list[_Row]:
-        self._first_line = chunk.lines.start - len(self.waiting)
-        self.waiting += [line + "\n" for line in chunk.text.split("\n")[:-1]]
-        # Trying an open quote again with each block would take quadratic time.
-        if len(self.waiting) < 2 * self._left_open and not chunk.ends_in_mid_line:
-            return []
-        rows = self._split(more_may_come=not chunk.ends_in_mid_line)
-        self._left_open = len(self.waiting)
-        if chunk.ends_in_mid_line and rows and rows[-1].line in chunk.lines and rows[-1].problem:
-            cells = _cells(chunk.text.rstrip("\n"), self._header.delimiter)
-            if len(cells) < len(self._header.names) or chunk.text.count('"') % 2:
-                raise text.cut_short(rows[-1].line)
-        return rows
-
-    def finish(self) -> list[_Row]:
-        return self._split(more_may_come=False)
-
-    def _split(self, more_may_come: bool) -> list[_Row]:
-        lines, rows, start, reread = self.waiting, [], 0, 0
-        reader = None
-        while start < len(lines):
-            if reader is None:
-                rest = map(lines.__getitem__, range(start, len(lines)))
-                reader, base = csv.reader(chain(rest, "\n"), **self._dialect), start
-            try:
-                cells, stop = next(reader), base + reader.line_num
-            except csv.Error:  # a cell past the limit
-                cells, stop = [], base + reader.line_num
-            if stop > len(lines) and more_may_come:
-                break
-            if stop == start + 1 or self._is_one_row(lines[start:stop]):
-                if row := self._row(cells, self._first_line + start, lines[start]):
-                    rows.append(row)
-                start = stop
-                continue
-            reread += stop - start
-            if reread > 20 * len(lines) + 1000:
-                raise InputError(
-                    f"its quotes do not pair up, around line {self._first_line + start}"
-                )
-            rows.append(self._bad(self._first_line + start, "a quote is not closed", lines[start]))
-            reader, start = None, start + 1
-        self.waiting, self._first_line = lines[start:], self._first_line + start
-        return rows
-
-    def _is_one_row(self, lines: list[str]) -> bool:
-        try:
-            cells = next(csv.reader(lines, strict=True, **self._dialect))
-        except csv.Error:
-            return False
-        return len(self._header.names) <= len(cells) <= self._header.width
-
-    def _row(self, cells: list[str], line: int, source: str) -> _Row | None:
-        names = self._header.names
+def _one_by_one(
+    chunk: text.Chunk, rows: dict[int, Any], part: Part, positions: dict[str, int]
+) -> Raw:
+    """`rows` are the lines to read, each with its cells where those are known."""
+    header, table, line_numbers = part.header, [], []
+    problems: dict[int, str] = {}
+    places = sorted(rows)
+    for row, line in zip(places, chunk.lines.take(places).to_pylist(), strict=True):
+        cells = rows[row] or next(iter(header.split([line])), [])
         stripped = [cell.strip() for cell in cells]
-        if not any(stripped) or names[1:] == stripped[1 : len(names)]:
-            return None  # an empty row, or the header of a further file joined on
-        if not len(names) <= len(cells) <= self._header.width:
-            return self._bad(
-                line, f"the row has {len(cells)} cells and the header {len(names)}", source
-            )
-        return _Row(stripped if self._header.padded else cells, line)
-
-    def _bad(self, line: int, problem: str, source: str) -> _Row:
-        return _Row([""] * self._header.width, line, f"{problem}: {source[:80].rstrip()!r}")
+        problem = None
+        if not rows[row] and _runs_on(line, header):
+            problem = "a quote is not closed"
+        elif not any(stripped) or header.names[1:] == stripped[1 : len(header.names)] != []:
+            continue  # an empty row, or the header of a further file joined on
+        elif not header.fits(cells):
+            problem = f"the row has {len(cells)} cells and the header {len(header.names)}"
+        if problem:
+            is_last = chunk.ends_in_mid_line and row == len(chunk.lines) - 1
+            if is_last and len(cells) <= header.width:
+                raise text.cut_short(chunk.numbers[row])
+            problems[len(table)] = f"{problem}: {line[:80].rstrip()!r}"
+        table.append([""] * header.width if problem else stripped if header.padded else cells)
+        line_numbers.append(chunk.numbers[row])
+    columns = {n: pa.array([row[at] for row in table], pa.string()) for n, at in positions.items()}
+    return Raw(columns, len(table), text.locator(part, line_numbers), problems, "csv")

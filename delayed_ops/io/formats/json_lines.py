@@ -1,172 +1,147 @@
-"""JSON Lines input: Arrow's reader where a chunk is regular, and Python's where it is not."""
+"""JSON input: an object on each line, an array of objects, or objects back to back."""
 
 import json
 import re
-from collections.abc import Iterable, Iterator
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import replace
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.json
 
-from delayed_ops.columns.conversion import DEFAULT_LEARNER, NUMBER_COLUMNS
+from delayed_ops.columns import json_text
 from delayed_ops.columns.layout import Layout
-from delayed_ops.columns.names import Needs, Path, Shape, find, select
-from delayed_ops.columns.rows import values_at
-from delayed_ops.columns.tables import columns_at
+from delayed_ops.columns.names import Sought
+from delayed_ops.columns.raw import Raw
 from delayed_ops.errors import InputError
-from delayed_ops.io.files import InputFile
 from delayed_ops.io.formats import text
-from delayed_ops.io.formats.base import Part, part_by_part
-from delayed_ops.tables.batch import Batch
+from delayed_ops.io.formats.base import Log, Part
 
-MAX_DEPTH = 100  # of a path to a column; Python's parser has its own limit for a line
-_SAMPLED_LINES = 20
-_BYTES_A_THREAD = 1 << 20  # A longer line is left to Python.
-_ARROW_TYPES = {
-    int: pa.int64(),
-    float: pa.float64(),
-    bool: pa.bool_(),
-    list: pa.list_(pa.float64()),
-}
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a\x1e]*")
+_SKIP_VALUE = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
+Rewrite = Callable[[text.Chunk], text.Chunk]
 
 
-def shape(file: InputFile, layout: Layout) -> dict[str, Any]:
-    """The keys at the start of the file, each with an example of its values."""
-    examples: dict[str, Any] = {}
-    for chunk in text.read_chunks(file, layout, text.HEAD_BYTES):
-        sample = chunk.text.lstrip().split("\n", _SAMPLED_LINES)[:_SAMPLED_LINES]
-        records, _, problems = _parse(sample, 0)
-        if not records:
-            continue
-        if len(problems) == len(records) or sample[0].strip() in ("[", "{"):
-            raise InputError(
-                f"it is not JSON Lines, which has one object on each line: {problems[0]}."
-                " `jq -c '.[]'` converts an array, and `jq -c .` indented objects"
-            )
-        _note_keys(examples, records)
-        _note_rare_keys(examples, chunk, text.sought_names(layout))
-        break
-    return examples
+def survey(
+    log: Log, sought: Sought, layout: Layout, rewrite: Rewrite | None = None
+) -> tuple[Raw, list[Part]]:
+    """The sample is the start of the file. A part's header is the sought keys that are there."""
+    part = Part(log, log.file.size)
+    for chunk in _chunks(part, layout, text.HEAD_BYTES, rewrite):
+        if not (keys := json_text.keys_of(chunk.lines)):  # Each line may have several objects.
+            values = [v for line in chunk.lines[:100].to_pylist() for _, v in _values(line)[0]]
+            if keys := json_text.keys_of(pa.array(values, pa.string())):
+                chunk = text.Chunk(pa.array(values), chunk.numbers[:1].repeat(len(values)))
+        if keys:
+            known = sought.among(keys)
+            raw = objects(chunk.lines, sought, known)
+            columns = dict.fromkeys(keys, pa.nulls(raw.size)) | dict(raw.columns)
+            sample = replace(raw, columns=columns, locate=text.locator(part, chunk.numbers))
+            return sample, [part._replace(header=known)]
+        if lines := [line for line in chunk.lines.to_pylist() if line.strip()]:
+            if chunk.ends_in_mid_line and lines[0].startswith("{"):
+                raise text.cut_short(chunk.numbers[0])
+            raise InputError(f"it holds no JSON objects: {_fault(lines[0])}")
+    return Raw({}, 0), []
 
 
-def divide(file: InputFile, needs: Needs, layout: Layout) -> list[Part]:
-    if not any(chunk.text.strip() for chunk in text.read_chunks(file, layout, 1024)):
-        return []
-    select(shape(file, layout), needs, layout)
-    return [Part(file, file.size)]
+def read(
+    part: Part, sought: Sought, layout: Layout, rewrite: Rewrite | None = None
+) -> Iterator[Raw]:
+    for chunk in _chunks(part, layout, text.CHUNK_BYTES, rewrite):
+        raw = objects(chunk.lines, sought, part.header)
+        keep, further, line_numbers = np.ones(raw.size, bool), [], []
+        for row in raw.problems:
+            line = chunk.lines[row].as_py()
+            values, end = _values(line)
+            if end == len(line) and all(value.startswith("{") for _, value in values):
+                keep[row] = False  # It is blank, or has several objects.
+                further += [value for _, value in values]
+                line_numbers += [chunk.numbers[row]] * len(values)
+            elif chunk.ends_in_mid_line and line.startswith("{"):
+                raise text.cut_short(chunk.numbers[row])
+        raw = replace(raw, locate=text.locator(part, chunk.numbers))
+        yield replace(raw.only(keep), filtered=0)
+        if further:
+            raw = objects(pa.array(further), sought, part.header)
+            yield replace(raw, locate=text.locator(part, line_numbers))
 
 
-@part_by_part
-def read(part: Part, needs: Needs, layout: Layout) -> Iterator[Batch]:
-    examples = shape(part.file, layout)
-    names_learners = "learner_id" in select(examples, needs, layout)
-    sought = {*needs.used, *layout.carry, *needs.carry}.union(*layout.renames(needs.kind).values())
-    for chunk in text.read_chunks(part.file, layout, text.CHUNK_BYTES):
-        _note_rare_keys(examples, chunk, sought)
-        paths = select(examples, needs, layout)
-        in_bulk = partial(_in_bulk, paths, pa.schema(_fields(paths, examples)))
-        cells = text.parse(chunk, in_bulk, partial(_one_by_one, paths, examples))
-        batch = cells.to_batch(part.file, needs, layout)
-        yield batch if names_learners else _with_default_learner(batch)
+def objects(texts: pa.Array, sought: Sought, known: Collection[str] = ()) -> Raw:
+    """A row for each text. A `known` key is null where it is left out, as writers do with nulls."""
+    keys = sorted({*known, *sought.among(json_text.keys_of(texts))})
+    columns, is_object = json_text.members(texts, keys)
+    for key in known:
+        if columns[key].null_count:
+            columns[key] = json_text.marked(columns[key].storage.fill_null("null"))
+    rows = np.flatnonzero(~is_object)
+    problems = dict(zip(rows.tolist(), map(_fault, texts.take(rows).to_pylist()), strict=True))
+    return Raw(columns, len(texts), None, problems, "json")
 
 
-def _one_by_one(paths: dict[str, Path], examples: dict[str, Any], chunk: text.Chunk) -> text.Cells:
-    records, lines, problems = _parse(chunk.text.split("\n"), chunk.lines.start)
-    if problems and chunk.ends_in_mid_line and chunk.text.startswith("{"):
-        raise text.cut_short(chunk.lines.start)
-    _note_keys(examples, records[:: 1 + len(records) // 10])
-    columns = {name: values_at(records, path) for name, path in paths.items()}
-    return text.Cells(columns, lines, problems)
-
-
-def _in_bulk(paths: dict[str, Path], schema: pa.Schema, chunk: text.Chunk) -> text.Cells | None:
-    # Arrow pays no heed to lines. JSON has `}` before `{` only between values, so this and the
-    # count of rows prove that each line is one object.
-    if chunk.text.count("}\n{") != len(chunk.lines) - 1 or not chunk.text.startswith("{"):
-        return None
-    data = chunk.text.encode()
+def _fault(line: str) -> str:
     try:
-        table = pa.json.read_json(
-            pa.BufferReader(data),
-            pa.json.ReadOptions(block_size=_BYTES_A_THREAD),
-            pa.json.ParseOptions(schema, unexpected_field_behavior="ignore"),
-        )
-        table.validate(full=True)
-    except pa.ArrowException:
-        return None
-    if len(table) != len(chunk.lines):
-        return None
-    return text.Cells(columns_at(table, paths), chunk.lines, {})
+        json.loads(line)
+        fault = "it is not a JSON object" if line.lstrip()[0] != "{" else "it is not valid JSON"
+    except RecursionError:
+        fault = "it is nested too deeply"
+    except ValueError as error:
+        fault = f"it is not JSON ({getattr(error, 'msg', 'a number is too long')})"
+    return f"{fault}: {line.strip()[:80]!r}"
 
 
-def _fields(paths: dict[str, Path], examples: Shape) -> list[tuple[str, pa.DataType]]:
-    """Types for the used keys only. Left to infer, Arrow would read some ids as dates."""
-    fields = {}
-    for name, (key, *steps) in paths.items():
-        if steps:
-            below = {name: path[1:] for name, path in paths.items() if path[0] == key and path[1:]}
-            fields[key] = pa.struct(_fields(below, examples[key]))
-        elif name in NUMBER_COLUMNS and (examples[key] is None or type(examples[key]) is int):
-            fields.setdefault(key, pa.float64())
-        else:
-            fields.setdefault(key, _ARROW_TYPES.get(type(examples[key]), pa.string()))
-    return list(fields.items())
+def _has_lines(part: Part, layout: Layout) -> bool:
+    """A first line that is merely broken leaves the second a whole object."""
+    heads = text.read_text(part, layout, text.HEAD_BYTES // 4)
+    head = next(filter(None, map(str.lstrip, heads)), "")
+    first, line_break, rest = head.partition("\n")
+    if re.match(r"\[\s*(\{|\]|$)", head):
+        return False
+    values, end = _values(first)
+    if end == len(first):
+        return bool(line_break) or len(values) < 2
+    return not (values or _values(head)[0] or (first.strip() == "{" and rest[:1].isspace()))
 
 
-def _parse(lines: Iterable[str], first: int) -> tuple[list[Any], list[int], dict[int, str]]:
-    """A record and a number for each line that is not blank, and what is wrong with some."""
-    records: list[Any] = []
-    numbers, problems = [], {}
-    for number, line in enumerate(lines, first):
-        if not (line := line.strip().removeprefix("\ufeff")):
-            continue
+def _chunks(part: Part, layout: Layout, size: int, rewrite: Rewrite | None) -> Iterator[text.Chunk]:
+    if _has_lines(part, layout):
+        chunks = text.read_chunks(part, layout, size)
+    else:
+        chunks = _split(text.read_text(part, layout, size))
+    return map(rewrite, chunks) if rewrite else chunks
+
+
+def _split(texts: Iterable[str]) -> Iterator[text.Chunk]:
+    """The values of a file whose lines tell nothing. Brackets around them are passed over."""
+    rest, line, depth = "", 1, 0
+    for more in texts:
+        rest += more
+        values, line_numbers, at, counted = [], [], 0, 0
+        while True:
+            found, at = _values(rest, at, stop_at="[]")
+            for start, value in found:
+                line, counted = line + rest.count("\n", counted, start), start
+                values.append(value)
+                line_numbers.append(line)
+            if rest[at : at + 1] != "[]"[depth]:
+                break
+            at, depth = at + 1, 1 - depth
+        line, rest = line + rest.count("\n", counted, at), rest[at:]
+        if values:
+            yield text.Chunk(pa.array(values), np.array(line_numbers))
+        if len(rest) > text.MAX_LINE_CHARACTERS:
+            raise InputError(f"the value at line {line} is damaged, or past the limit of 16 MiB")
+    if rest or depth:
+        fault = _fault(rest) if rest else "its array has no end"
+        raise InputError(f"it is cut short or damaged at line {line}: {fault}")
+
+
+def _values(text: str, at: int = 0, stop_at: str = "") -> tuple[list[tuple[int, str]], int]:
+    """The whole values that follow one another, each with its start, and where they end."""
+    values = []
+    while (at := _BETWEEN_VALUES.match(text, at).end()) < len(text) and text[at] not in stop_at:  # type: ignore[union-attr]
         try:
-            record, problem = json.loads(line), "the line is not a JSON object"
-        except RecursionError:
-            record, problem = None, "the line is nested too deeply"
-        except ValueError as error:
-            record, problem = (
-                None,
-                f"the line is not JSON ({getattr(error, 'msg', 'a number is too long')})",
-            )
-        if not isinstance(record, dict):
-            problems[len(records)] = f"{problem}: {line[:80]!r}"
-            record = {}
-        records.append(record)
-        numbers.append(number)
-    return records, numbers, problems
-
-
-def _note_keys(examples: dict[str, Any], records: Iterable[Any], depth: int = 0) -> None:
-    for record in records:
-        for key, value in record.items():
-            if isinstance(value, dict) and depth < MAX_DEPTH:
-                if not isinstance(examples.get(key), dict):
-                    examples[key] = {}
-                _note_keys(examples[key], [value], depth + 1)
-            elif examples.get(key) is None:
-                examples[key] = value
-
-
-def _note_rare_keys(examples: dict[str, Any], chunk: text.Chunk, sought: set[str]) -> None:
-    """Writers leave out the keys of nulls, so a useful one may first come on any line."""
-    if not (unseen := [name for name in sought if not find(examples, name)]):
-        return
-    # In any of the spellings that `find` takes.
-    letters = (re.findall(r"[^\s_-]", name.rpartition(".")[2]) for name in unseen)
-    keys = (r"[\s_-]*".join(map(re.escape, key)) for key in letters)
-    pattern = rf'(?i)[".][\s_-]*({"|".join(keys)})[\s_-]*"\s*:'
-    whole = pa.array([chunk.text])
-    if not pc.match_substring_regex(whole, pattern)[0].as_py():
-        return
-    lines = pc.split_pattern(whole, "\n").flatten()
-    hits = lines.filter(pc.match_substring_regex(lines, pattern)).to_pylist()
-    _note_keys(examples, _parse(hits, 0)[0])
-
-
-def _with_default_learner(batch: Batch) -> Batch:
-    index = batch.table.schema.get_field_index("learner_id")
-    learners = batch.table.column(index).fill_null(DEFAULT_LEARNER)
-    return Batch(batch.table.set_column(index, "learner_id", learners), batch.locate)
+            start, at = at, _SKIP_VALUE(text, at)[1]
+        except (ValueError, RecursionError):
+            break
+        values.append((start, text[start:at]))
+    return values, at
