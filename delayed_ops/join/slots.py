@@ -40,7 +40,10 @@ class Updates:
             for name in ("before", "after"):
                 progress[name] = config.family.losses(progress[name], config)
         losses, lags = config.family.losses(results.values, config), results.whole_numbers[loop.LAG]
-        return Steps(results.steps, progress, losses, lags, self.until, self.names, self._of_steps)
+        decided = results.whole_numbers[loop.DECISION_TIME]
+        return Steps(
+            results.steps, progress, losses, lags, self.until, self.names, self._of_steps, decided
+        )
 
     def of_slots(self, name: str) -> pa.Array | None:
         codes = self.results.codes

@@ -57,3 +57,4 @@ class Steps:
     # `column(name, rows)` gives a column that rides along, such as `point`, for the `row`s of
     # some records. It is None where no row at all has it.
     column: Callable[[str, Array], pa.Array | None]
+    decided: Array  # of each update, its decision's time; anything for an anonymous loss
