@@ -137,7 +137,7 @@ class KafkaReader:
     def peek(self) -> list[Message]:
         """The next messages, which stay unread."""
         self.mark()
-        before, taken = dict(self._next), []
+        before, taken = dict(self._next), list[Message]()
         while self.unread and not taken:
             taken = self.consume()
         self._next, self._ends = before, {}  # so that the next `mark` assigns them again

@@ -2,11 +2,12 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from delayed_ops.config import Config
+from delayed_ops.state.files_read import FileRead
 from delayed_ops.tables.batch import Batch
-from delayed_ops.times import SECOND
+from delayed_ops.times import BEFORE_ALL, SECOND
 
 
 def wall_clock() -> int:
@@ -14,13 +15,14 @@ def wall_clock() -> int:
 
 
 class Unreachable(Exception):
-    """The source cannot be read just now. The stream says why, and waits."""
+    """A source cannot be read just now. Its arguments are what, and why. The stream waits."""
 
 
 class Source(ABC):
     """One input. It keeps its position in the checkpoint."""
 
     lag = 0  # the messages or files that are known to be unread
+    covered_until = BEFORE_ALL  # of the batch in hand, rows up to this time were read before
 
     @abstractmethod
     def mark(self) -> None:
@@ -36,8 +38,12 @@ class Source(ABC):
         """Some of what is unread. The position counts only once the batches are all taken."""
 
     @abstractmethod
-    def columns(self) -> Collection[str]:
-        """The columns of some unread row, which stays unread. Empty where there is none yet."""
+    def outcomes(self) -> set[str] | None:
+        """Which of `loss` and `reward` the next rows have, if there are any. They stay unread."""
+
+    def files_read(self) -> Iterable[FileRead]:
+        """For the state, so that a replay which resumes it reads none of them again."""
+        return ()
 
     def save(self) -> None:  # noqa: B027
         """Put the position in the checkpoint, which is about to be committed."""
