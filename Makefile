@@ -1,10 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-runners benchmarks
+.PHONY: demo demo-live test lint test-runners benchmarks
 
 demo: .venv/with-base
 	$(BIN)/delayed-ops demo --output demo-output
+
+demo-live: .venv/with-base
+	$(BIN)/python examples/live_demo.py --output demo-output
 
 test: .venv/with-dev
 	$(BIN)/pytest -q -n auto

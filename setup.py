@@ -23,6 +23,7 @@ setup(
     install_requires=[
         "apache-beam>=2.76,<3",
         "backports.zstd>=1.0; python_version < '3.14'",
+        "confluent-kafka>=2.3",
         "cramjam>=2.8",
         "duckdb>=2.0,<3",
         "fastavro>=1.12",
@@ -32,6 +33,7 @@ setup(
         "numba>=0.61,<0.69",  # compiled.py and interner.py use its code generator
         "numpy>=1.26",
         "polars>=2.0",
+        "prometheus-client>=0.20",
         "pyarrow>=21",
         "rich>=13",
         "scipy>=1.11",
@@ -56,6 +58,7 @@ setup(
         "s3": ["apache-beam[aws]"],
         "gcp": ["apache-beam[gcp]"],
         "kafka": ["confluent-kafka[schemaregistry]"],
+        "pubsub": ["google-cloud-pubsub>=2.18"],
         "delta": ["deltalake>=1.8"],
         "benchmarks": ["river", "vowpalwabbit"],
     },

@@ -11,7 +11,7 @@ from delayed_ops.errors import DelayedOpsError
 
 COMMANDS = {
     "replay": "join logged decisions and losses, and learn from them",
-    "stream": "do the same live, from Kafka or Pub/Sub",
+    "stream": "do the same live, from Kafka, Pub/Sub or watched folders",
     "evaluate": "estimate whether another policy would have done better",
     "compare": "say which arm won, and whether the test can stop",
     "report": "write a replay's report.html",
