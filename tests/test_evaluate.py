@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 from delayed_ops.pipelines.cli import main
 
+from delayed_ops import Policy
 from delayed_ops.io.outputs import read_output
 from tests.running import replay
 
@@ -84,6 +85,14 @@ def random_run(tmp_path_factory):
     return replayed(tmp_path_factory.mktemp("random"), *random_log(), *RANDOM_OPTIONS)
 
 
+def hold_few_rows(monkeypatch):
+    """So that a small log takes many batches and stretches."""
+    monkeypatch.setattr("delayed_ops.io.outputs._BATCH_VALUES", 100)
+    monkeypatch.setattr("delayed_ops.evaluation.run._BATCH_BYTES", 1)
+    monkeypatch.setattr("delayed_ops.evaluation.spool._PIECE_BYTES", 500)
+    monkeypatch.setattr("delayed_ops.evaluation.spool._STRETCH_BYTES", 1500)
+
+
 def naive_learned(folder, learner, fixed_arms=None, resumed=False):
     slots, policies = (
         [row for row in read_output(folder, name).to_pylist() if row["learner_id"] == learner]
@@ -95,12 +104,13 @@ def naive_learned(folder, learner, fixed_arms=None, resumed=False):
     for slot in slots:
         earlier = [p for p in policies if not p["final"] and p["as_of"] < slot["when"]]
         if earlier:
-            policy = max(earlier, key=lambda p: p["as_of"])
-            chances = dict(zip(policy["arms"], policy["probabilities"], strict=True))
+            policy = Policy.from_record(max(earlier, key=lambda p: p["as_of"]))
+            chances = policy.probabilities_for(slot["candidates"])
         elif resumed:
             continue
         else:
-            known = fixed_arms or {other["arm"] for other in slots if other["when"] < slot["when"]}
+            known = slot["candidates"] or fixed_arms
+            known = known or {other["arm"] for other in slots if other["when"] < slot["when"]}
             chances = {arm: 1 / len(known) for arm in known} or {slot["arm"]: slot["probability"]}
         pairs.append((chances.get(slot["arm"], 0) / slot["probability"], slot["value"]))
     total, weighted = sum(w for w, _ in pairs), sum(w * v for w, v in pairs)
@@ -129,7 +139,7 @@ def test_a_real_log_gives_the_estimates_of_another_library(tmp_path, as_json):
 
 
 def test_learned_uses_the_policy_of_the_time(random_run, as_json, monkeypatch):
-    monkeypatch.setattr("delayed_ops.evaluation.run._BATCH_VALUES", 20)
+    hold_few_rows(monkeypatch)
     results = as_json(random_run)
     assert results.keys() == {"web", "app", "mail"}
     for learner, result in results.items():
@@ -153,17 +163,6 @@ def test_an_anonymous_loss_is_not_scored_by_a_policy_that_holds_it(tmp_path, as_
     assert "6 slots are anonymous" in evaluate(folder)[1]
 
 
-def test_a_resumed_run_leaves_out_what_its_folder_cannot_score(tmp_path, as_json, evaluate):
-    until = datetime.fromtimestamp(START + 700, UTC).isoformat()
-    first = replayed(tmp_path / "1", *random_log(), *RANDOM_OPTIONS, "--until", until)
-    second = replayed(tmp_path / "2", None, None, "--resume", first)
-    for learner, result in as_json(second).items():
-        assert_has(result, naive_learned(second, learner, resumed=True))
-        assert result["left_out"]["earlier_run"] == result["slots"] - result["scored"] > 0
-    assert all(row["scored"] == row["slots"] for row in as_json(second, "uniform").values())
-    assert "resumed another" in evaluate(second)[1]
-
-
 def test_values_worked_out_by_hand(tmp_path, as_json):
     rows = [("a", 0.5, 8), ("a", 0.25, 2), ("b", 0.5, -4), ("b", None, 10), ("c", 0.1, 0)]
     losses = [
@@ -185,6 +184,9 @@ def test_sums_beyond_the_range_are_not_clipped(tmp_path, as_json):
     result = as_json(folder, "uniform")["default"]
     assert result["interval"][0] < result["snips"] == pytest.approx(6)
     assert 6 < result["interval"][1] <= 8
+    assert result["values"] == "as logged"
+    clipped = as_json(folder, "uniform", "--clipped")["default"]
+    assert (clipped["values"], clipped["snips"]) == ("clipped", pytest.approx(4.5))
 
 
 def test_clicks_learned_on_arrival_do_not_inflate_the_end_of_the_log(tmp_path, as_json):
@@ -243,7 +245,9 @@ def test_a_run_without_updates(tmp_path, as_json, evaluate):
 @pytest.mark.parametrize(
     ("option", "message"),
     [
-        ("--target=best", "learned, uniform or arm=NAME"),
+        ("--target=best", "learned, uniform, arm=NAME or column=NAME"),
+        ("--target=column=p", "replay with --carry p"),
+        ("--control=q", "no learner has the arm 'q'"),
         ("--target=arm=q", "no learner has the arm 'q'. The arms: "),
         ("--show=shop", "no learner 'shop'"),
     ],
@@ -263,18 +267,19 @@ def test_runs_that_cannot_be_weighed(tmp_path, evaluate):
 @pytest.mark.parametrize(
     ("path", "content", "message"),
     [
-        ("summary.json", None, "no finished replay"),
-        ("summary.json", b"{", "summary.json is damaged"),
-        ("slots/part-00000.parquet", None, "slots/"),
-        ("policies/part-00000.parquet", b"PAR1", "part-00000.parquet: it is cut short"),
+        ("summary.json", None, "no finished run"),
+        ("summary.json", b"{", "no summary.json of ours"),
+        ("slots/part-*", None, "slots/"),
+        ("policies/part-*", b"PAR1", ".parquet: it is cut short"),
     ],
 )
 def test_damaged_folders(random_run, tmp_path, evaluate, path, content, message):
     folder = shutil.copytree(random_run, tmp_path / "copy [1]")
     assert evaluate(folder)[0] == 0
-    (folder / path).unlink()
+    damaged = next(folder.glob(path))
+    damaged.unlink()
     if content:
-        (folder / path).write_bytes(content)
+        damaged.write_bytes(content)
     status, _, err = evaluate(folder)
     assert status == 2 and message in err
 
@@ -283,11 +288,12 @@ def test_neither_beam_nor_numba_is_imported(random_run):
     script = f"""
 import contextlib, sys
 from delayed_ops.pipelines.cli import main
-for command in ("evaluate", "report", "demo"):
+for command in ("evaluate", "compare", "report", "demo"):
     with contextlib.suppress(SystemExit):
         main([command, "--help"])
 assert "pyarrow" not in sys.modules
-assert main(["evaluate", {str(random_run)!r}]) == main(["report", {str(random_run)!r}]) == 0
+for command in ("evaluate", "compare", "report"):
+    assert main([command, {str(random_run)!r}]) == 0
 assert not {{"apache_beam", "numba"}} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=100)

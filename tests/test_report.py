@@ -7,13 +7,15 @@ import re
 import shutil
 import subprocess
 
+import numpy as np
+import pyarrow as pa
 import pytest
 from delayed_ops.pipelines.cli import main
 
 from delayed_ops.evaluation import Run
-from delayed_ops.evaluation.policies import Policies
 from delayed_ops.io.outputs import read_output
-from delayed_ops.report.delays import find_delays
+from delayed_ops.report.delays import Delays
+from delayed_ops.report.learners import histories
 from delayed_ops.times import SECOND, to_micros
 from tests.test_evaluate import BOX, RANDOM_OPTIONS, convex_log, random_log, replayed
 
@@ -38,7 +40,7 @@ function inspect(frame) {
     fetched: frame.contentWindow.performance.getEntriesByType("resource").length,
     lastHeights: all("article .line").map(line => share(line, 1)),
     chartWidths: all(".chart svg").map(chart => box(chart).width),
-    intervals: all(".interval").map(bar => [box(bar).left, box(bar).right]),
+    intervals: all(".estimates .interval").map(bar => [box(bar).left, box(bar).right]),
     overflow: [1200, 390].map(width => {
       frame.width = width;
       return page.documentElement.scrollWidth - page.documentElement.clientWidth;
@@ -75,6 +77,15 @@ def in_browser(folder):
     return seen
 
 
+def delays_of(folder):
+    run = Run(folder)
+    delays = Delays(run, has_unmatched=True)
+    for table in run.slots(delays.columns):
+        delays.add(table)
+    delays.finish()
+    return delays
+
+
 @pytest.mark.parametrize("options", [["--missing=skip"], ["--missing=0", "--format=avro"]])
 def test_delays_reach_beyond_the_window(tmp_path, options):
     served = {"quick": 0, "edge": 0, "slow": 0, "twice": 0, "early": 100, "reused": 0, "none": 0}
@@ -91,8 +102,8 @@ def test_delays_reach_beyond_the_window(tmp_path, options):
     decisions, losses = ([{"learner_id": "x"} | r for r in rows] for rows in (decisions, losses))
     folder = replayed(tmp_path, decisions, losses, "--window=60", *options)
 
-    delays = find_delays(Run(folder))
-    assert (delays.gaps / SECOND).tolist() == [2, 5, 10, 60, 100, 250]
+    delays, gaps = delays_of(folder), np.array([2, 5, 10, 60, 100, 250]) * SECOND
+    assert delays.caught(gaps).tolist() == (delays.caught(gaps - 1) + 1).tolist() == [*range(1, 7)]
     assert (delays.missed, delays.repeats, delays.untraced, delays.early) == (2, 2, 2, 1)
     text = words(report(folder))
     assert "30s 3 37.5% 1m (this run) 4 50.0% 2m 5 62.5% 5m 6 75.0%" in text
@@ -100,19 +111,40 @@ def test_delays_reach_beyond_the_window(tmp_path, options):
     assert "pending (1)" in text and "no evaluation, because none of the" in text
 
 
-def test_histories_are_the_published_policies(tmp_path):
+def test_many_unmatched_losses_are_traced_by_a_sample(tmp_path, monkeypatch):
+    monkeypatch.setattr("delayed_ops.report.delays._MOST_TRACED", 1000)
+    decisions = [{"decision_id": t, "t": t, "arm": "a"} for t in range(2000)]
+    losses = [{"decision_id": t, "t": t + 50, "reward": 1} for t in range(4000)]
+    delays = delays_of(replayed(tmp_path, decisions, losses, "--window=9"))
+    assert delays.stride == 4
+    assert (delays.missed, delays.untraced) == pytest.approx((2000, 1991), rel=0.15)
+
+
+def test_histories_are_the_published_policies(tmp_path, monkeypatch):
+    monkeypatch.setattr("delayed_ops.report.learners._SAMPLES", 9)
     folder = replayed(tmp_path, *random_log(), *RANDOM_OPTIONS)
-    policies, rows = Policies(Run(folder)), read_output(folder, "policies").to_pylist()
-    names = ["web", "mail"]
-    for name, (times, history) in zip(
-        names, policies.histories(policies.find(names), 9), strict=True
-    ):
+    rows, names = read_output(folder, "policies").to_pylist(), ["web", "mail"]
+    ends = [to_micros(pick(row["as_of"] for row in rows)) for pick in (min, max)]
+    for name, history in zip(names, histories(Run(folder), pa.array(names), *ends), strict=True):
         own = {to_micros(row["as_of"]): row for row in rows if row["learner_id"] == name}
-        assert (len(times), times[0], times[-1]) == (10, min(own), max(own))
-        arms = own[max(own)]["arms"]
-        for time, shares in zip(times, history, strict=True):
+        assert (len(history.times), history.times[-1]) == (9, max(own))
+        for time, shares in zip(history.times, history.values, strict=True):
             published = dict(zip(own[time]["arms"], own[time]["probabilities"], strict=True))
-            assert shares.tolist() == [published.get(arm, 0) for arm in arms]
+            assert shares.tolist() == [published.get(arm, 0) for arm in history.names]
+
+
+def test_a_hole_in_the_feed_is_drawn(tmp_path):
+    decisions = [{"decision_id": t, "t": t, "arm": "a"} for t in range(1000)]
+    clicks = [{"decision_id": t, "t": t, "reward": 1} for t in range(1010) if not 400 <= t < 700]
+    page = report(replayed(tmp_path, decisions, clicks, "--window=9"))
+    of_decisions, of_outcomes, of_means = re.findall(r'class="trace" d="(.*?)"', page)
+    for line, expected in (
+        (of_decisions, []),
+        (of_outcomes, [*range(41, 71)]),
+        (of_means, [48, 54, 60, 66]),
+    ):
+        at_zero = [round(float(x)) for x in re.findall(r"V100\.0H([\d.]+)", line)]
+        assert at_zero == expected
 
 
 def test_names_stay_text_and_the_charts_show_the_result(tmp_path):
@@ -129,6 +161,8 @@ def test_names_stay_text_and_the_charts_show_the_result(tmp_path):
     assert seen["legend"][0] == good and sorted(seen["legend"]) == sorted(HOSTILE)
     assert "The policy is not to be trusted" in seen["text"] and others[0] in seen["text"]
     assert "Learned against logged: better" in seen["text"]
+    order = [f"{good} wins", "against an even split", "Outcomes over time", "every row went"]
+    assert sorted(order, key=seen["text"].index) == order
     assert sorted(seen["lastHeights"]) == pytest.approx([0, 0, 0, 100], abs=2)
     logged, learned, uniform = seen["intervals"]
     assert logged == uniform and logged[0] < logged[1] < learned[0] < learned[1]
@@ -173,7 +207,7 @@ def test_a_convex_run_shows_its_point(tmp_path):
 )
 def test_runs_without_updates(tmp_path, decisions, losses, expected):
     text = words(report(replayed(tmp_path, decisions, losses, "--window=9")))
-    assert expected in text and "the run made no update" in text
+    assert expected in text and "not to be trusted" in text
 
 
 @pytest.mark.parametrize(

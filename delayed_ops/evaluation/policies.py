@@ -1,125 +1,161 @@
-"""What each learner published, and when. The policies themselves are read only as needed."""
+"""The policy that was in force at each decision, and the chances that it gave."""
 
-from collections.abc import Sequence
-from functools import cached_property
+import json
+from base64 import b64decode
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.errors import SettingsError
-from delayed_ops.evaluation.run import Run, codes_in
-from delayed_ops.tables.arrays import Array, arrow, numbers, ranges, whole
+from delayed_ops.evaluation.codes import (
+    both,
+    codes_in,
+    lengths_of,
+    owners_of,
+    places_in,
+    starts_of,
+)
+from delayed_ops.evaluation.slots import Slots
+from delayed_ops.evaluation.spool import in_time_order
+from delayed_ops.serving.arms import SLOPE
+from delayed_ops.tables.arrays import Array, arrow, concat, lists, numbers, whole
+from delayed_ops.times import BEFORE_ALL, NEVER
 
 
-class Policies:
-    """A learner's code is its place in `learner_ids`, where the busiest come first.
+class Published:
+    """Rows of `policies/`. An *entry* is one arm of one row.
 
-    A learner only ever appends to its arms, so an arm has one *place* in all its policies, and
-    the names need to be read from the final policies alone.
+    The chances are those of `serving.Policy`, worked out for many decisions at once.
     """
 
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self._index = run.table("policies", ["learner_id", "as_of", "final"])
-        self._is_final = numbers(self._index["final"])
-        rows = np.flatnonzero(self._is_final)
-        finals = run.take("policies", ["learner_id", "version", "arms", "point"], rows)
-        finals = finals.set_column(0, "learner_id", finals["learner_id"].cast(pa.string()))
-        order = pc.sort_indices(finals, [("version", "descending"), ("learner_id", "ascending")])
-        self.finals, self._final_rows = finals.take(order), rows[numbers(order)]
-        self.learner_ids = whole(self.finals["learner_id"])
-        # A convex learner may have withheld every policy. Its domain then gives it away.
-        has_domain = not run.settings["params"].keys().isdisjoint(["lower", "center"])
-        self.convex = self.finals["point"].null_count < len(rows) if len(rows) else has_domain
-        lengths = pc.list_value_length(self.finals["point" if self.convex else "arms"])
-        self.sizes = numbers(lengths).astype(np.int64)
-        self._arms = whole(self.finals["arms"]).flatten().dictionary_encode()
-        self.arm_names = self._arms.dictionary
-
-    def busiest(self, count: int) -> Array:
-        return np.arange(min(count, len(self.learner_ids)))
-
-    def find(self, learner_ids: Sequence[str]) -> Array:
-        learner_ids = list(dict.fromkeys(learner_ids))
-        codes = codes_in(pa.array(learner_ids), self.learner_ids)
-        if codes.min() < 0:
-            raise SettingsError(
-                f"the run has no learner {learner_ids[int(codes.argmin())]!r}. "
-                f"Its learners: {some_of(self.learner_ids)}"
-            )
-        return codes
-
-    def places(self, learners: Array, arms: Array) -> Array:
-        """Each arm's place in its learner's policies. Arms are codes of `arm_names`."""
-        count = len(self.arm_names)
-        owners = np.repeat(np.arange(len(self.sizes)), self.sizes)
-        pairs = arrow(owners * count + numbers(self._arms.indices))
-        found = pc.index_in(arrow(learners.astype(np.int64) * count + arms), pairs)
-        return ranges(np.zeros_like(self.sizes), self.sizes)[numbers(found)]
+    def __init__(self, table: pa.Table, slots: Slots) -> None:
+        self.table, self._slots = table, slots
+        self.learners, self._times = numbers(table["learner"]), numbers(table["time"])
+        self.rows, self.arms = owners_of(table["arms"]), numbers(pc.list_flatten(table["arms"]))
+        self._probabilities = numbers(pc.list_flatten(table["probabilities"]))
 
     def latest_before(self, learners: Array, times: Array) -> Array:
         """The row of the learner's last tick strictly before each time, or -1."""
-        ticks, keys, rows = self._timeline
-        first_keys = learners.astype(np.int64) * len(ticks)
-        wanted = first_keys + np.searchsorted(ticks, times)
-        order = np.argsort(wanted)  # a search in order stays in the processor's cache
-        found = np.empty_like(order)
-        found[order] = np.searchsorted(keys, wanted[order]) - 1
-        return np.where(keys[found] >= first_keys, rows[found], -1)
+        ticks = np.unique(self._times)
+        keys = both(self.learners, np.searchsorted(ticks, self._times))
+        order = np.append(-1, np.argsort(keys, kind="stable"))
+        wanted = both(learners, np.searchsorted(ticks, times))
+        rows = order[np.searchsorted(keys[order[1:]], wanted)]
+        return np.where(np.append(self.learners, -1)[rows] == learners, rows, -1)
 
-    def probabilities(self, rows: Array, places: Array) -> Array:
-        """What each row gives the arm at its place: 0 where it did not have that arm yet."""
-        order, result = np.argsort(rows), np.zeros(len(rows))
-        found = self._run.scan("policies", ["probabilities"], rows[order], self._widest)
-        for batch, stretch, in_batch in found:
-            lists, asking = batch[0], order[stretch]
-            offsets = numbers(lists.offsets)
-            at = offsets[in_batch] + places[asking]
-            known = at < offsets[in_batch + 1]
-            result[asking[known]] = numbers(lists.values)[at[known]]
-        return result
+    def newest(self) -> pa.Table:
+        learners = np.unique(self.learners)
+        return self.table.take(arrow(self.latest_before(learners, np.full(len(learners), NEVER))))
 
-    def histories(self, learners: Array, samples: int) -> list[tuple[Array, Array]]:
-        """For each learner, times up to the cut and a matrix of its policy at each."""
-        if not len(learners):
-            return []
-        ticks, keys, rows = self._timeline
-        as_of, picked = numbers(self._index["as_of"]), []
-        for learner in learners.tolist():
-            start, stop = np.searchsorted(keys, [learner * len(ticks), (learner + 1) * len(ticks)])
-            own = rows[start:stop]
-            if len(own) > samples:
-                own = own[np.linspace(0, len(own) - 1, samples).astype(int)]
-            picked.append(np.append(own, self._final_rows[learner]))
-        column = "point" if self.convex else "probabilities"
-        lists = whole(self._run.take("policies", [column], np.concatenate(picked), self._widest)[0])
-        histories = []
-        for learner, own in zip(learners, picked, strict=True):
-            mine, lists = lists[: len(own)], lists[len(own) :]
-            matrix = np.zeros((len(own), self.sizes[learner]))
-            filled = np.arange(matrix.shape[1]) < numbers(mine.value_lengths())[:, None]
-            matrix[filled] = numbers(mine.flatten())
-            histories.append((as_of[own], matrix))
-        return histories
+    def entries(self, rows: Array, arms: Array) -> Array:
+        """-1 where the row does not have the arm."""
+        return places_in(both(rows, arms), both(self.rows, self.arms))
 
-    @property
-    def _widest(self) -> int:
-        return int(self.sizes.max(initial=1))
+    def among_all(self) -> Array:
+        """The chance of each entry, where a policy's own arms are the ones on offer."""
+        return self._with_min_share(self._probabilities, self.rows, self.rows, self.arms)
 
-    @cached_property
-    def _timeline(self) -> tuple[Array, Array, Array]:
-        """The ticks, and the rows published at them, sorted by a key of (learner, tick)."""
-        rows = np.flatnonzero(~self._is_final)
-        as_of = numbers(self._index["as_of"])[rows]
-        ticks = np.sort(numbers(pc.unique(arrow(as_of))))
-        learners = codes_in(self._index["learner_id"], self.learner_ids)[rows]
-        keys = learners.astype(np.int64) * len(ticks) + np.searchsorted(ticks, as_of)
-        order = np.argsort(keys)
-        # Every search lands on something, thanks to a first key that is no learner's.
-        return ticks, np.append(-1, keys[order]), np.append(-1, rows[order])
+    def among(self, owners: Array, rows: Array, arms: Array) -> Array:
+        """The chance of each of `arms`. Those with one owner are offered together, to one row."""
+        entries = self.entries(rows, arms)
+        known = entries >= 0
+        weights = np.append(self._probabilities, 0)[entries]
+        offered, known_count = np.bincount(owners)[owners], _sums(owners, known)
+        scored = known & (known_count < lengths_of(self.table["arms"])[rows])
+        scored &= numbers(self.table["model"].is_valid())[rows]
+        if scored.any():
+            weights[scored] = _by_scores(owners[scored], *self._scores()[entries[scored]].T)
+        mass = _sums(owners, weights)
+        shares = weights / np.where(mass > 0, mass, 1) * known_count
+        chances = np.where(known & (mass > 0), shares, 1) / offered
+        return self._with_min_share(chances, owners, rows, arms)
+
+    def _scores(self) -> Array:
+        """For each entry, the three numbers of `serving.arms`."""
+        models = self.table["model"].to_pylist()
+        packed = b"".join(b64decode(json.loads(model)["scores"]) for model in models if model)
+        scores = np.zeros((len(self.arms), 3))
+        has_model = numbers(self.table["model"].is_valid())[self.rows]
+        scores[has_model] = np.frombuffer(packed, "<f4").reshape(-1, 3)
+        return scores
+
+    def _with_min_share(self, chances: Array, owners: Array, rows: Array, arms: Array) -> Array:
+        settings = whole(self.table["min_share"]).dictionary_encode()
+        if not len(settings.dictionary):
+            return chances
+        least, which = np.zeros(len(chances)), numbers(settings.indices.fill_null(-1))[rows]
+        for code, text in enumerate(settings.dictionary.to_pylist()):
+            if isinstance(share := json.loads(text), dict):
+                places = codes_in(self._slots.arms.values, pa.array(list(share), pa.string()))
+                share = np.append(list(share.values()), 0)[places][arms]
+            else:
+                share = np.minimum(share, 1 / np.bincount(owners)[owners])
+            least = np.where(which == code, share, least)
+        low, scale = np.zeros(len(chances), bool), np.ones(len(chances))
+        while (newly := (chances * scale < least) & ~low).any():
+            low |= newly
+            rest = _sums(owners, chances * ~low)
+            np.divide(1 - _sums(owners, least * low), rest, out=scale, where=rest > 0)
+        return np.maximum(chances * scale, least)
 
 
-def some_of(names: pa.Array, shown: int = 10) -> str:
-    more = f" and {len(names) - shown:,} more" if len(names) > shown else ""
-    return (", ".join(map(repr, names[:shown].to_pylist())) or "none") + more
+class Timeline:
+    """Goes through the policies in step with the slots, holding a stretch of them at a time."""
+
+    def __init__(self, slots: Slots, with_models: bool) -> None:
+        self._slots = slots
+        columns = ["learner_id", "arms", "probabilities", "min_share", *["model"] * with_models]
+        self._stretches = in_time_order(map(self._coded, slots.run.policies(columns)))
+        self._current: Published | None = None
+        self._until = BEFORE_ALL  # `_current` has what is in force up to and including this time
+
+    def in_force(self, learners: Array, times: Array) -> Iterator[tuple[Published, Array, Array]]:
+        """Give policies, the slots that they were in force for, and the row for each of these.
+
+        A later call must have later times.
+        """
+        waiting = np.arange(len(times))
+        while True:
+            due = times[waiting] <= self._until
+            if self._current and due.any():
+                rows = self._current.latest_before(learners[waiting[due]], times[waiting[due]])
+                if (rows >= 0).any():
+                    yield self._current, waiting[due][rows >= 0], rows[rows >= 0]
+            if not len(waiting := waiting[~due]):
+                return
+            table, self._until = next(self._stretches, (None, NEVER))
+            if table is not None:
+                held = [self._current.newest()] if self._current else []
+                self._current = Published(concat([*held, table]), self._slots)
+
+    def _coded(self, table: pa.Table) -> pa.Table:
+        learners = codes_in(table["learner_id"], self._slots.learners.values)
+        arms = self._slots.arms.add(pc.list_flatten(table["arms"]))
+        has_models = "model" in table.column_names
+        columns = {
+            "learner": arrow(learners),
+            "time": arrow(numbers(table["as_of"])),
+            "arms": lists(lengths_of(table["arms"]), arrow(arms)),
+            "probabilities": table["probabilities"],
+            "min_share": table["min_share"],
+            "model": table["model"] if has_models else pa.nulls(len(table), pa.string()),
+        }
+        kept = learners >= 0
+        return pa.table(columns) if kept.all() else pa.table(columns).filter(arrow(kept))
+
+
+def _sums(owners: Array, values: Array) -> Array:
+    """For each value, the sum of those that have its owner."""
+    return np.bincount(owners, values)[owners]
+
+
+def _by_scores(owners: Array, losses: Array, variances: Array, extras: Array) -> Array:
+    starts = starts_of(owners)
+    sizes = np.diff(starts, append=len(owners))
+    bounds = losses + np.sqrt(variances)
+    leading = np.flatnonzero(bounds == np.minimum.reduceat(bounds, starts).repeat(sizes))
+    leaders = leading[starts_of(owners[leading])].repeat(sizes)
+    z = np.maximum(losses - losses[leaders], 0) / np.sqrt(variances + variances[leaders])
+    weights = np.exp(-z * (SLOPE + z / 2))
+    return weights / _sums(owners, weights) + extras

@@ -1,90 +1,165 @@
-"""A replay's output folder, read by column and by row."""
+"""The outputs of a folder and of the runs behind it, read as those of one long run."""
 
-import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime
 from functools import cached_property
+from itertools import repeat, takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.errors import InputError
-from delayed_ops.io.files import read_file
-from delayed_ops.io.outputs import OutputTable
+from delayed_ops.errors import InputError, SettingsError
+from delayed_ops.evaluation.repeats import SeenSlots, distinct_rows
+from delayed_ops.io import history
+from delayed_ops.io.latest_policies import read_latest
+from delayed_ops.io.outputs import read_json_lines, scan
 from delayed_ops.records import RecordName, arrow_schema
-from delayed_ops.tables.arrays import Array, arrow, numbers, whole
+from delayed_ops.tables.arrays import Array, arrow, concat, decoded, numbers
 from delayed_ops.tables.output import TABLES
-from delayed_ops.times import SECOND
+from delayed_ops.threads import ahead
+from delayed_ops.times import BEFORE_ALL, NEVER, SECOND, to_micros
 
-_BATCH_VALUES = 1 << 20
+_BATCH_BYTES = 8 << 20
 
 
 class Run:
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    """A replay's folder with the runs that it was resumed from, or a stream's folder so far.
+
+    Args:
+        folder: The `--output` of a replay or a stream, local or remote.
+        since: Leave out the decisions before this time. Without a zone it is UTC.
+        until: Leave out the decisions at or after this time.
+    """
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        since: datetime | None = None,
+        until: datetime | None = None,
+    ) -> None:
         self.folder = os.path.expanduser(folder).rstrip("/") or "/"
-        self.summary = self._read_summary()
+        self.since = BEFORE_ALL if since is None else to_micros(since)
+        self.until = NEVER if until is None else to_micros(until)
+        if since and until and self.since >= self.until:
+            raise SettingsError(f"since ({since}) is not before until ({until})")
+        self.narrowed = bool(since or until)
+        self.history = history.history(self.folder)
+        newest = self.history.runs[-1]
+        self.summary: dict[str, Any] = newest.summary
+        if self.summary["format_version"] not in range(1, history.SUMMARY_VERSION + 1):
+            raise InputError(f"{self.folder} is from a later release: upgrade delayed-ops")
         self.settings: dict[str, Any] = self.summary["settings"]
         self.window = round((self.settings["window"] or 0) * SECOND)
-        self._tables = {name: OutputTable(self.folder, name) for name in TABLES}
-        for name, table in self._tables.items():
-            if not table.paths:
-                raise InputError(f"{self.folder} is incomplete: {name}/ has no part-* file")
+        self.is_stream = newest.is_stream
+        # A stream's files may lag behind its summary, so its cut is taken from its slots.
+        self.cut = None if self.is_stream else newest.cut
+        self.pending = None if self.is_stream else self.summary["decisions"]["pending"]
+        # Listed once, so that every pass sees the same files of a running stream.
+        self._paths = [{name: run.paths(name) for name in TABLES} for run in self.history.runs]
 
-    def table(self, name: RecordName, columns: Sequence[str]) -> pa.Table:
-        """Whole columns. Repetitive text may come dictionary-encoded."""
-        return self._tables[name].read(columns)
+    @property
+    def problems(self) -> list[str]:
+        return self.summary.get("problems", [])
 
-    def scan(
-        self, name: RecordName, columns: Sequence[str], rows: Array, width: int = 1
-    ) -> Iterator[tuple[pa.RecordBatch, slice, Array]]:
-        """Visit `rows`, which are sorted, holding few at a time where each has `width` values.
+    @property
+    def is_one_replay(self) -> bool:
+        """Then `summary` has the counts of all that is covered."""
+        return len(self.history.runs) == 1 and not (self.is_stream or self.narrowed)
 
-        Give each batch, the stretch of `rows` that is in it, and their places in the batch.
-        """
-        size = _BATCH_VALUES // max(width, 1) + 1
-        for first, batch in self._tables[name].batches(columns, size, rows):
-            stretch = slice(*np.searchsorted(rows, [first, first + len(batch)]))
-            yield batch, stretch, rows[stretch] - first
+    @property
+    def lacks_start(self) -> bool:
+        """Whether there may be earlier runs that are not at hand. Format 1 does not say."""
+        oldest = self.history.runs[0]
+        unknown = oldest.summary["format_version"] == 1 and not self.narrowed
+        return bool(self.history.missing) or oldest.since != BEFORE_ALL or unknown
 
-    def take(
-        self, name: RecordName, columns: Sequence[str], rows: Array, width: int = 1
-    ) -> pa.Table:
-        """These rows, in the order given."""
-        if not len(rows):
-            return arrow_schema(name).empty_table().select(columns)
-        order = np.argsort(rows)
-        found = self.scan(name, columns, rows[order], width)
-        table = pa.Table.from_batches([batch.take(arrow(places)) for batch, _, places in found])
-        return table.take(arrow(np.argsort(order)))
+    def slots(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """In no order. They also have `event_time`, `decision_time` and `time`: when each was
+        decided or, for an anonymous loss, when it came."""
+        for table in self._rows("slots", [*columns, "event_time", "decision_time"]):
+            times = pc.coalesce(table["decision_time"], table["event_time"])
+            table = table.append_column("time", arrow(numbers(times)))
+            if len(table := self._narrow(table, numbers(times))):
+                yield table
+
+    def policies(self, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """Those published at ticks before `until`, in no order. They also have `as_of`."""
+        for table in self._rows("policies", [*columns, "as_of", "final"]):
+            yield _where(table, ~numbers(table["final"]) & (numbers(table["as_of"]) < self.until))
+
+    def rejected(self) -> Iterator[pa.Table]:
+        for table in self._rows("rejected", arrow_schema("rejected").names):
+            times = table["event_time"].cast(pa.int64()).fill_null(BEFORE_ALL - 1)
+            yield self._narrow(table, numbers(times))
 
     @cached_property
-    def rejected(self) -> pa.Table:
-        return self.table("rejected", ["learner_id", "kind", "reason"])
+    def latest_policies(self) -> pa.Table:
+        schema = arrow_schema("policies")
+        if self.is_stream and not self._paths[-1]["policies"]:
+            return schema.empty_table()
+        return read_json_lines(read_latest(self.folder), schema)
 
-    def rejected_as(self, reason: str) -> Array:
-        """The rows of `rejected/` that have this reason."""
-        return np.flatnonzero(codes_in(self.rejected["reason"], pa.array([reason])) == 0)
+    def _narrow(self, table: pa.Table, times: Array) -> pa.Table:
+        if not self.narrowed:
+            return table
+        return _where(table, (self.since <= times) & (times < self.until))
 
-    def _read_summary(self) -> dict[str, Any]:
-        try:
-            summary = json.loads(read_file(self.folder, "summary.json"))
-        except (FileNotFoundError, NotADirectoryError):
-            raise InputError(
-                f"{self.folder} holds no finished replay: it has no summary.json"
-            ) from None
-        except (json.JSONDecodeError, UnicodeDecodeError):
-            summary = None
-        if not isinstance(summary, dict) or summary.get("format_version") != 1:
-            raise InputError(
-                f"{self.folder}/summary.json is damaged, or is not from this release's replay"
-            )
-        return summary
+    def _rows(self, name: RecordName, columns: Sequence[str]) -> Iterator[pa.Table]:
+        """The next batch is read while one is used."""
+        batches = _gathered(
+            table
+            for run, paths in zip(self.history.runs, self._paths, strict=True)
+            for table in _rows_of(run, paths[name], name, list(dict.fromkeys(columns)))
+        )
+        read = ahead(lambda _: next(batches, None), repeat(None))
+        return takewhile(lambda table: table is not None, read)
 
 
-def codes_in(column: pa.ChunkedArray | pa.Array, names: pa.Array) -> Array:
-    """The place of each text in `names`, or -1."""
-    coded = whole(column.dictionary_encode())
-    places = numbers(pc.index_in(coded.dictionary, names).fill_null(-1))
-    return np.append(places, -1)[numbers(coded.indices.fill_null(-1))]
+def _rows_of(
+    run: history.Run, paths: list[str], name: RecordName, columns: list[str]
+) -> Iterator[pa.Table]:
+    if not run.is_stream:
+        if not paths:
+            raise InputError(f"{run.folder} is incomplete: {name}/ has no part-* file")
+        tables = scan(paths, name, columns)
+    elif name == "slots":
+        # Where a recovery wrote a slot again, the later file has what the learner went on from.
+        keyed = list(dict.fromkeys([*columns, "learner_id", "virtual_slot"]))
+        seen = SeenSlots()
+        tables = (
+            _where(table, seen.add(table)).select(columns)
+            for table in _gathered(scan(paths[::-1], name, keyed))
+        )
+    else:  # A repeated policy does no harm.
+        tables = scan(paths, name, columns)
+        tables = distinct_rows(_gathered(tables)) if name == "rejected" else tables
+    count = 0
+    for table in tables:
+        count += len(table)
+        yield _where(table, run.counting(name, table))
+    if name == "slots" and not run.is_stream and count != run.summary["updates"]:
+        raise InputError(f"{run.folder}: slots/ lacks files, or has another run's")
+
+
+def _gathered(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    """Small files are put together, as each batch has a cost of its own."""
+    held, size = [], 0
+    for table in filter(len, tables):
+        held.append(table)
+        if (size := size + table.nbytes) >= _BATCH_BYTES:
+            yield _joined(held)
+            held, size = [], 0
+    if held:
+        yield _joined(held)
+
+
+def _joined(tables: list[pa.Table]) -> pa.Table:
+    alike = all(table.schema == tables[0].schema for table in tables)
+    return concat(tables if alike else list(map(decoded, tables)))
+
+
+def _where(table: pa.Table, kept: Array) -> pa.Table:
+    return table if np.all(kept) else table.filter(arrow(kept))

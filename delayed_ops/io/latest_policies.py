@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 
 from delayed_ops.errors import InputError
 from delayed_ops.io.files import read_file, write_file
-from delayed_ops.io.outputs import OutputTable
-from delayed_ops.records import TIMESTAMP
+from delayed_ops.io.outputs import parts_in, scan
+from delayed_ops.records import TIMESTAMP, arrow_schema
 from delayed_ops.serving.loading import LATEST_POLICIES
 from delayed_ops.tables.arrays import arrow, numbers, whole
 from delayed_ops.times import to_micros
@@ -63,16 +63,13 @@ def read_latest(folder: str) -> bytes:
     """The file or, for a format 1 folder, what it would hold."""
     with suppress(FileNotFoundError):
         return read_file(folder, LATEST_POLICIES)
-    table, latest = OutputTable(folder, "policies"), LatestPolicies(folder)
-    if not table.paths:
+    if not (paths := parts_in(folder, "policies")):
         raise InputError(f"{folder} holds no policies: it is not the --output of a run")
-    rows = table.read(["learner_id", "as_of", "version", "final", *_FORMAT_1_POLICY])
-    finals = rows.filter(rows["final"])
-    latest.add(finals if len(finals) else rows)  # a running stream has no final rows
-    return latest.data
-
-
-_FORMAT_1_POLICY = ["arms", "probabilities", "point", "delta"]
+    finals, ticks = LatestPolicies(folder), LatestPolicies(folder)
+    for rows in scan(paths, "policies", arrow_schema("policies").names):
+        finals.add(rows.filter(rows["final"]))
+        ticks.add(rows)
+    return finals.data or ticks.data  # a running stream has no final rows
 
 
 def _newest(rows: pa.Table) -> pa.Table:

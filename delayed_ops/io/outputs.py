@@ -1,82 +1,39 @@
-"""Reading a run's outputs back."""
+"""Reading a run's outputs back, a part at a time."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
 from typing import BinaryIO
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.json
 import pyarrow.parquet as pq
-from numpy.typing import NDArray
 
 from delayed_ops.errors import InputError
-from delayed_ops.io.files import blaming, open_file, paths_in
-from delayed_ops.io.formats import arrow_avro, avro_container
+from delayed_ops.io.files import blaming, inside, open_file, paths_in
 from delayed_ops.io.writers import FEW_VALUES, FORMATS
 from delayed_ops.records import RecordName, arrow_schema
-from delayed_ops.threads import THREADS
+from delayed_ops.tables.arrays import concat, decoded
+
+_BATCH_VALUES, _JSON_BYTES = 1 << 20, 8 << 20
 
 
-class OutputTable:
-    """The files `folder/name/part-*`, in whichever format. Each is open only while it is read.
+def parts_in(folder: str | os.PathLike[str], name: RecordName) -> list[str]:
+    found = paths_in(inside(os.fspath(folder), name), "part-*")
+    return [path for path in found if path.rpartition(".")[2] in FORMATS]
 
-    Text with few values may come dictionary-encoded.
+
+def scan(paths: Iterable[str], name: RecordName, columns: Sequence[str]) -> Iterator[pa.Table]:
+    """The files' rows, in tables of bounded size. Text with few values may be dictionary-encoded.
+
+    A column that a file lacks is null: format 1 has fewer, and carried ones may come and go.
     """
-
-    def __init__(self, folder: str | os.PathLike[str], name: RecordName) -> None:
-        self._schema = arrow_schema(name)
-        found = paths_in(f"{os.fspath(folder).rstrip('/')}/{name}", "part-*")
-        self.paths = [path for path in found if path.rpartition(".")[2] in FORMATS]
-
-    def read(self, columns: Sequence[str]) -> pa.Table:
-        with ThreadPoolExecutor(THREADS) as pool:
-            tables = list(pool.map(lambda path: self._read_part(path, columns), self.paths))
-        return pa.concat_tables(tables) if tables else self._schema.empty_table().select(columns)
-
-    def batches(
-        self, columns: Sequence[str], size: int, rows: NDArray[np.int64]
-    ) -> Iterator[tuple[int, pa.RecordBatch]]:
-        """Batches that hold at least the sorted `rows`, each with the number of its first row."""
-        start = 0
-        for path in self.paths:
-            with blaming(path), open_file(path) as stream:
-                for length, batches in self._stretches(path, stream, columns, size):
-                    first, start = start, start + length
-                    if rows.searchsorted(first) < rows.searchsorted(start):
-                        for batch in batches:
-                            yield first, batch
-                            first += len(batch)
-
-    def _stretches(
-        self, path: str, stream: BinaryIO, columns: Sequence[str], size: int
-    ) -> Iterator[tuple[int, Iterable[pa.RecordBatch]]]:
-        """Parquet knows a row group's length without reading it."""
-        if path.endswith(".parquet"):
-            part = self._open_parquet(stream)
-            for group in range(part.num_row_groups):
-                batches = part.iter_batches(size, [group], columns, use_threads=False)
-                yield part.metadata.row_group(group).num_rows, batches
-        else:
-            table = self._read_part(path, columns)
-            yield len(table), table.to_batches(size)
-
-    def _read_part(self, path: str, columns: Sequence[str]) -> pa.Table:
-        schema = pa.schema(map(self._schema.field, columns))
+    schema = arrow_schema(name)
+    known = pa.schema(schema.field(column) for column in columns if column in schema.names)
+    for path in paths:
+        read = {"parquet": _read_parquet, "avro": _read_avro}.get(path.split(".")[-1], _read_json)
         with blaming(path), open_file(path) as stream:
-            if path.endswith(".parquet"):
-                return self._open_parquet(stream).read(columns)
-            table = (_read_avro if path.endswith(".avro") else _read_json)(stream, schema)
-            return table.select(columns).cast(schema)
-
-    def _open_parquet(self, stream: BinaryIO) -> pq.ParquetFile:
-        coded = [name for name in self._schema.names if name in FEW_VALUES]
-        try:
-            return pq.ParquetFile(stream, read_dictionary=coded, pre_buffer=False)
-        except pa.ArrowInvalid:
-            raise InputError("it is cut short or damaged") from None
+            for table in filter(len, read(stream, known, columns)):
+                yield pa.table({column: _column(table, column, known) for column in columns})
 
 
 def read_output(
@@ -85,25 +42,46 @@ def read_output(
     """A whole table, in the types of `schemas/`. Without any part it is empty."""
     schema = arrow_schema(name)
     columns = columns or schema.names
-    return OutputTable(folder, name).read(columns).cast(pa.schema(map(schema.field, columns)))
+    tables = list(map(decoded, scan(parts_in(folder, name), name, columns)))
+    return concat(tables) if tables else schema.empty_table().select(columns)
 
 
-def _read_json(stream: BinaryIO, schema: pa.Schema) -> pa.Table:
-    if not (text := stream.read()):
-        return schema.empty_table()
-    options = pa.json.ParseOptions(schema, unexpected_field_behavior="ignore")
-    blocks = pa.json.ReadOptions(block_size=16 << 20)  # A line must fit in one.
+def read_json_lines(text: bytes, known: pa.Schema, others: bool = False) -> pa.Table:
+    if not text.strip():
+        return known.empty_table()
+    options = pa.json.ParseOptions(known, unexpected_field_behavior="infer" if others else "ignore")
+    blocks = pa.json.ReadOptions(block_size=len(text) + 1)  # A line must fit in one.
     return pa.json.read_json(pa.BufferReader(text), blocks, options)
 
 
-def _read_avro(stream: BinaryIO, schema: pa.Schema) -> pa.Table:
-    header = avro_container.read_header(stream)
-    packed = avro_container.read_blocks(stream, header, 0, None)
-    tables = []
-    while blocks := [
-        avro_container.decompress(block, header.codec) for block in islice(packed, 32)
-    ]:
-        if (table := arrow_avro.decode(header.schema, blocks, schema.names)) is None:
-            raise InputError("it is damaged, or is not an output of this program")
-        tables.append(table)
-    return pa.concat_tables(tables or [schema.empty_table()])
+def _column(table: pa.Table, name: str, known: pa.Schema) -> pa.Array | pa.ChunkedArray:
+    kind = known.field(name).type if name in known.names else None
+    if name not in table.column_names:
+        return pa.nulls(len(table), kind)
+    column = table[name]
+    return column if kind is None or pa.types.is_dictionary(column.type) else column.cast(kind)
+
+
+def _read_parquet(stream: BinaryIO, known: pa.Schema, columns: Sequence[str]) -> Iterator[pa.Table]:
+    coded = [name for name in known.names if name in FEW_VALUES]
+    try:
+        part = pq.ParquetFile(stream, read_dictionary=coded, pre_buffer=False)
+    except pa.ArrowInvalid:
+        raise InputError("it is cut short or damaged") from None
+    present = [name for name in columns if name in part.schema_arrow.names]
+    for index in range(part.num_row_groups):
+        group = part.metadata.row_group(index)
+        values = max(group.column(at).num_values for at in range(group.num_columns))
+        size = group.num_rows * _BATCH_VALUES // max(values, 1) + 1
+        yield from map(pa.table, part.iter_batches(size, [index], present))
+
+
+def _read_json(stream: BinaryIO, known: pa.Schema, columns: Sequence[str]) -> Iterator[pa.Table]:
+    while text := stream.read(_JSON_BYTES) + stream.readline():
+        yield read_json_lines(text, known, others=len(known) < len(columns))
+
+
+def _read_avro(stream: BinaryIO, known: pa.Schema, columns: Sequence[str]) -> Iterator[pa.Table]:
+    from delayed_ops.io.formats import avro  # here, as it loads the compiler
+
+    yield avro.read_table(stream, columns)

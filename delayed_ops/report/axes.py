@@ -1,4 +1,8 @@
-"""Placing numbers, times and durations along a chart's edge. Places are percentages."""
+"""Placing numbers, times and durations along a chart's edge. Places are percentages.
+
+The charts are SVG lines under HTML labels, and not matplotlib's pictures, so that they fit a
+phone's width and a dark theme, and so that the command need not wait for that import.
+"""
 
 import math
 from dataclasses import dataclass
@@ -38,9 +42,11 @@ class Axis:
         return [(self.place(value), label) for value, label in self.labels.items()]
 
 
-def number_axis(low: float, high: float, percent: bool = False) -> Axis:
+def number_axis(
+    low: float, high: float, percent: bool = False, most_steps: int = _MOST_STEPS
+) -> Axis:
     """From a round number at or below `low` to one at or above `high`."""
-    least_step = max(high - low, 1e-3 * abs(low), 1e-12) / _MOST_STEPS
+    least_step = max(high - low, 1e-3 * abs(low), 1e-12) / most_steps
     power = 10.0 ** math.floor(math.log10(least_step))
     step = next(power * n for n in (1, 2, 5, 10) if power * n >= least_step * (1 - 1e-9))
     first = math.floor(low / step + 1e-9)
@@ -65,7 +71,18 @@ def duration_axis(durations: Array) -> Axis:
     return Axis(durations[0], durations[-1], {d: describe_duration(d) for d in labels}, True)
 
 
+def steps(edges: Array, heights: Array) -> str:
+    """An SVG path, in a box of 100 by 100, with each height between two edges. NaN is a gap."""
+    path, drawing = [], False
+    for left, right, height in zip(edges, edges[1:], 100 - heights, strict=False):
+        if not np.isnan(height):
+            path.append(
+                f"V{height:.1f}H{right:g}" if drawing else f"M{left:g} {height:.1f}H{right:g}"
+            )
+        drawing = not np.isnan(height)
+    return "".join(path)
+
+
 def staircase(x: Array, y: Array) -> str:
-    """An SVG path, in a box of 100 by 100, on which each height holds until the next."""
-    steps = (f"H{at:g}V{100 - height:.1f}" for at, height in zip(x[1:], y[1:], strict=True))
-    return f"M{x[0]:g} {100 - y[0]:.1f}{''.join(steps)}H100"
+    """Each height holds until the next, and the last to the chart's end."""
+    return steps(np.append(x, 100), y)
