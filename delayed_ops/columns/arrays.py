@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from delayed_ops.columns.cells import EXACT_FLOATS, NULL_MARKS, WHOLE_FLOAT, WORDS
-from delayed_ops.columns.json_text import text_bytes
+from delayed_ops.columns.json_text import text_bytes, where
 from delayed_ops.columns.layout import NANOS_PER_UNIT, Layout
 from delayed_ops.columns.paths import LIST_TYPES, TEXT_TYPES
 from delayed_ops.records import TIMESTAMP
@@ -47,7 +47,8 @@ def as_ids(array: pa.Array, layout: Layout) -> pa.Array | None:
 def may_hold(text: pa.Array, character: str) -> bool:
     """Far quicker than a pattern, which most columns can then be spared."""
     ends, data = text_bytes(text)
-    return bool((data[ends[0] : ends[-1]] == ord(character)).any())
+    data = data[ends[0] : ends[-1]]
+    return bool(data.min(initial=255) <= ord(character) and (data == ord(character)).any())
 
 
 def as_numbers(array: pa.Array, layout: Layout) -> pa.Array | None:
@@ -149,11 +150,10 @@ def without_empties(array: pa.Array) -> pa.Array:
     text = array if array.type == pa.string() else array.cast(pa.string())
     if text.null_count == len(text):
         return text
-    if may_hold(text, "\\"):
-        text = pc.if_else(pc.is_in(text, pa.array(NULL_MARKS)), _NO_TEXT, text)
-    ends = text_bytes(text)[0]
-    is_empty = ends[1:] == ends[:-1]
-    return pc.if_else(is_empty, _NO_TEXT, text) if np.count_nonzero(is_empty) else text
+    lengths = np.diff(text_bytes(text)[0])
+    if lengths.min() > 3 or (lengths.all() and not may_hold(text, "\\")):
+        return text
+    return where(text, pc.invert(pc.is_in(text, pa.array(["", *NULL_MARKS]))))
 
 
 def _uuids(array: pa.Array) -> pa.Array:

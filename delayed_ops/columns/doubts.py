@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 
 from delayed_ops.columns import arrays, cells
 from delayed_ops.columns.conversion import ID_COLUMNS, REPETITIVE_COLUMNS, convert
+from delayed_ops.columns.json_text import JSON
 from delayed_ops.columns.layout import NANOS_PER_UNIT, Layout
 from delayed_ops.columns.paths import Column, as_list
 from delayed_ops.tables.arrays import filled, numbers
@@ -49,7 +50,7 @@ def _rounded(name: str, logged: Column, read: pa.Array) -> Iterator[Doubt]:
     if arrays.may_hold(text, "+") or arrays.may_hold(text, "."):
         is_rounded = pc.match_substring_regex(read.cast(pa.string()), _ROUNDED)
         rows = np.flatnonzero(numbers(is_rounded.fill_null(False)))
-    elif read.null_count and (isinstance(logged, list) or logged.null_count < read.null_count):
+    elif read.null_count and (isinstance(logged, list) or logged.type in (pa.float64(), JSON)):
         values = enumerate(as_list(logged))
         rows = (row for row, v in values if isinstance(v, float) and abs(v) >= cells.EXACT_FLOATS)
     for row in rows:

@@ -20,10 +20,11 @@ _NAME_LISTS = pa.list_(pa.string())
 _NO_NAMES = "candidates is not a list of names, or of records that each have an arm"
 # Besides JSON, lists as Python, Spark and Postgres print them: ['a', 'b'], [a, b] and {a,b}.
 _NAMES_IN_TEXT = r"""SELECT CASE
-    WHEN NOT json_valid(j) THEN TRY_CAST(regexp_replace(j, '^\{([^:]*)\}$', '[\1]') AS VARCHAR[])
+    WHEN NOT is_json THEN TRY_CAST(regexp_replace(j, '^\{([^:]*)\}$', '[\1]') AS VARCHAR[])
     WHEN regexp_matches(j, '^\s*\[\s*\{') THEN json_transform(j, '[{"arm": "VARCHAR"}]').apply(
         lambda record: record.arm)
-    ELSE json_transform(j, '["VARCHAR"]') END, json_valid(j) AND contains(j, '{') FROM t"""
+    ELSE json_transform(j, '["VARCHAR"]') END, is_json AND contains(j, '{')
+    FROM (SELECT j, json_valid(j) AS is_json FROM t)"""
 
 
 def records(column: Column) -> pa.Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import compress
 from typing import Literal
 
 import numpy as np
@@ -41,21 +40,25 @@ class Raw:
         """The other rows count as filtered."""
         if keep.all():
             return self
-        rows, mask, locate = np.flatnonzero(keep), arrow(keep), self.locate
+        rows = np.flatnonzero(keep)
+        return replace(self.at(rows), filtered=self.filtered + self.size - len(rows))
+
+    def at(self, rows: Array) -> "Raw":
+        """`rows` are sorted."""
         counts = np.diff(rows.searchsorted(np.cumsum([0, *(count for _, count in self.files)])))
+        locate, bad = self.locate, np.flatnonzero(np.isin(rows, list(self.problems))).tolist()
         return replace(
             self,
-            files=tuple((path, int(n)) for (path, _), n in zip(self.files, counts, strict=True)),
             columns={
-                name: list(compress(column, keep))
-                if isinstance(column, list)
-                else column.filter(mask)
-                for name, column in self.columns.items()
+                name: [cells[r] for r in rows]
+                if isinstance(cells, list)
+                else cells.take(arrow(rows))
+                for name, cells in self.columns.items()
             },
             size=len(rows),
             locate=locate and (lambda row: locate(int(rows[row]))),
-            problems={int(rows.searchsorted(r)): p for r, p in self.problems.items() if keep[r]},
-            filtered=self.filtered + self.size - len(rows),
+            problems={row: self.problems[rows[row]] for row in bad},
+            files=tuple((path, int(n)) for (path, _), n in zip(self.files, counts, strict=True)),
         )
 
 

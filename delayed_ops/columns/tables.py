@@ -53,13 +53,16 @@ def from_rows(rows: Sequence[Any], kind: Kind, config: Config, layout: Layout = 
             if record is None:
                 problems[index] = f"the row is a {type(rows[index]).__name__}, not a record"
         records = [record or {} for record in records]
-    keys = sorted(sought(needs, layout).among(set().union(*records)))
-    columns = {key: [record.get(key, ABSENT) for record in records] for key in keys}
+    columns = columns_of(records, sorted(sought(needs, layout).among(set().union(*records))))
     batch = to_batch(Raw(columns, len(rows), None, problems, "json"), needs, layout, strict=False)
     table = batch.table
     if PROBLEM in table.column_names and needs.wrong_outcome in table[PROBLEM].to_pylist():
         raise InputError(needs.wrong_outcome)
     return batch
+
+
+def columns_of(records: Sequence[Any], keys: Sequence[str]) -> dict[str, list[Any]]:
+    return {key: [record.get(key, ABSENT) for record in records] for key in keys}
 
 
 def raw_from(table: pa.Table | pa.RecordBatch, locate: Callable[[int], str] | None = None) -> Raw:

@@ -1,24 +1,21 @@
 """From files to splits that workers read."""
 
-from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate
-from typing import Any
 
 import pyarrow as pa
 
 from delayed_ops.columns.expressions import Expression, condition_in, expression_in
 from delayed_ops.columns.layout import AS_NAMED, INPUT_NAMES, OUR_COLUMNS, Layout
 from delayed_ops.columns.names import Needs, Sought, listed, sought
-from delayed_ops.columns.paths import look_up, spellings
+from delayed_ops.columns.paths import look_up
 from delayed_ops.columns.raw import Finder, Raw, check_columns, to_batch
 from delayed_ops.config import Config
 from delayed_ops.errors import InputError
-from delayed_ops.io import formats
 from delayed_ops.io.files import InputFile, blaming, fingerprint
 from delayed_ops.io.finding import find_files, partitions
-from delayed_ops.io.formats.base import BATCH_BYTES, BATCH_ROWS, SPLIT_BYTES, Part
+from delayed_ops.io.formats.base import SPLIT_BYTES, Part
+from delayed_ops.io.reading import read, survey
 from delayed_ops.records import Kind
 from delayed_ops.tables.batch import Batch, BatchSource
 
@@ -48,7 +45,7 @@ class Split(BatchSource):
 
     def read(self) -> Iterator[Batch]:
         wanted, layout = sought(self.needs, self.layout), self.layout
-        for raw in _gathered(raw for part in self.parts for raw in _read(part, wanted, layout)):
+        for raw in read(self.parts, wanted, layout):
             try:
                 batch = to_batch(raw, self.needs, layout)
             except InputError as error:  # It names a file already if it names a row.
@@ -60,11 +57,21 @@ class Split(BatchSource):
 
 def column_names(file: InputFile, layout: Layout = AS_NAMED, kind: Kind = "loss") -> list[str]:
     """Those of our columns that the file has, by whatever name. An empty file may have none."""
-    sample, parts = _survey(file, Sought.of(OUR_COLUMNS, kind, layout), kind, layout)
-    finder = Finder(sample, kind, layout)
+    wanted = Sought.of(OUR_COLUMNS, kind, layout)
+    sample, parts = survey(file, wanted, kind, layout)
+
+    def names_in(raw: Raw) -> list[str]:
+        found = map(Finder(raw, kind, layout).ours, OUR_COLUMNS)
+        return [
+            n for n, there in zip(OUR_COLUMNS, found, strict=True) if there and not there.is_empty
+        ]
+
     with blaming(file.path):
-        found = {name: finder.ours(name) for name in OUR_COLUMNS if sample.columns or parts}
-    return [name for name, column in found.items() if column and not column.is_empty]
+        names = names_in(sample) if sample.columns else []
+        if kind == "loss" and parts and not {"loss", "reward"}.intersection(names):
+            deeper = names_in(_deeper(sample, parts, wanted, layout))
+            names += [name for name in deeper if name in ("loss", "reward")]
+    return names
 
 
 def check_fields(files: Mapping[Kind, Sequence[InputFile]], layout: Layout) -> None:
@@ -97,13 +104,18 @@ def plan(
     packs: list[list[Part]] = []
     room, passed = 0, set()
     for file in files:
-        sample, parts = _survey(file, sought(needs, layout), kind, layout)
+        sample, parts = survey(file, sought(needs, layout), kind, layout)
         shape = tuple(
             (name, getattr(column, "type", None)) for name, column in sample.columns.items()
         )
-        if parts and (sample.size or shape not in passed):
+        if parts and shape not in passed:
             with blaming(file.path):
-                check_columns(sample, needs, layout)
+                try:
+                    check_columns(sample, needs, layout)
+                except InputError:
+                    check_columns(
+                        _deeper(sample, parts, sought(needs, layout), layout), needs, layout
+                    )
             passed.add(shape)
         for part in parts:
             if part.size > room:
@@ -112,33 +124,6 @@ def plan(
             packs[-1].append(part)
             room -= part.size
     return [Split(tuple(pack), needs, layout) for pack in packs]
-
-
-def _survey(file: InputFile, wanted: Sought, kind: Kind, layout: Layout) -> tuple[Raw, list[Part]]:
-    if not file.size:
-        return Raw({}, 0), []
-    with blaming(file.path):
-        log = formats.identify(file, layout.of(kind).input_format)  # type: ignore[arg-type]
-        sample, parts = formats.reader_for(log).survey(log, wanted, layout)
-    return _with_partitions(sample, partitions(file.path)), parts
-
-
-def _read(part: Part, wanted: Sought, layout: Layout) -> Iterator[Raw]:
-    path = part.file.path
-    folders = partitions(path)
-    folders = {name: folders[name] for name in wanted.among(folders)}
-    with blaming(path):
-        for raw in formats.reader_for(part.log).read(part, wanted, layout):
-            yield replace(_with_partitions(raw, folders), files=((path, raw.size),))
-
-
-def _with_partitions(raw: Raw, folders: Mapping[str, str | None]) -> Raw:
-    added = {
-        name: pa.repeat(pa.scalar(value, pa.string()), raw.size)
-        for name, value in folders.items()
-        if not spellings(raw.columns, name)
-    }
-    return replace(raw, columns={**raw.columns, **added}) if added else raw
 
 
 def _require(
@@ -154,7 +139,7 @@ def _require(
         unseen, columns = [set(names) for names in readings], {}
         wanted = Sought.of([name for names in readings for name in names], kind, layout)
         for file in files[kind] if all(unseen) else ():
-            sample, parts = _survey(file, wanted, kind, layout)
+            sample, parts = survey(file, wanted, kind, layout)
             with blaming(file.path):
                 unseen = [
                     {n for n in names if not _has(n, sample, parts, wanted, layout)}
@@ -174,53 +159,19 @@ def _require(
 
 def _has(name: str, sample: Raw, parts: list[Part], wanted: Sought, layout: Layout) -> bool:
     found = look_up(sample.columns, name)
-    if found and found.absent is None:
+    if found and (found.absent is None or not found.absent.all()):
         return True
     if found or sample.form == "json":  # Only the rows can tell.
-        raws = (raw for part in parts for raw in _read(part, wanted, layout) if raw.size)
+        raws = (raw for raw in read(parts, wanted, layout) if raw.size)
         return any((found := look_up(raw.columns, name)) and not found.is_empty for raw in raws)
     return False
 
 
-def _gathered(raws: Iterable[Raw]) -> Iterator[Raw]:
-    """Join small runs of rows, because every later step has a cost for each."""
-    waiting: dict[Any, list[Raw]] = {}
-    rows = size = 0
-    for raw in raws:
-        if raw.size or raw.filtered:
-            columns: Mapping[str, pa.Array] = raw.columns
-            shape = (raw.form, *((name, column.type) for name, column in columns.items()))
-            waiting.setdefault(shape, []).append(raw)
-            rows += raw.size
-            size += sum(column.get_total_buffer_size() for column in columns.values())
-        if rows >= BATCH_ROWS // 2 or size >= BATCH_BYTES // 2:
-            yield from map(_joined, waiting.values())
-            waiting, rows, size = {}, 0, 0
-    yield from map(_joined, waiting.values())
-
-
-def _joined(raws: list[Raw]) -> Raw:
-    if len(raws) == 1:
-        return raws[0]
-    starts, locators = (
-        [0, *accumulate(raw.size for raw in raws)],
-        [raw.locate or str for raw in raws],
-    )
-
-    def locate(row: int) -> str:
-        index = bisect_right(starts, row) - 1
-        return locators[index](row - starts[index])
-
-    return Raw(
-        {name: pa.concat_arrays([raw.columns[name] for raw in raws]) for name in raws[0].columns},
-        starts[-1],
-        locate,
-        {
-            start + row: p
-            for start, raw in zip(starts, raws, strict=False)
-            for row, p in raw.problems.items()
-        },
-        raws[0].form,
-        sum(raw.filtered for raw in raws),
-        tuple(run for raw in raws for run in raw.files),
+def _deeper(sample: Raw, parts: list[Part], wanted: Sought, layout: Layout) -> Raw:
+    """A sample of JSON may lack a key that later rows have."""
+    if sample.form != "json":
+        return sample
+    raw = next(read(parts, wanted, layout), sample)
+    return replace(
+        raw, columns=dict.fromkeys(sample.columns, pa.nulls(raw.size)) | dict(raw.columns)
     )

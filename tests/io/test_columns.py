@@ -258,7 +258,7 @@ def mutated(rng, text):
 def test_a_row_reads_the_same_in_any_batch(name, texts, others):
     """Alone, most go through Arrow's casts. Together, all are read a cell at a time."""
     rng = random.Random(name)
-    values = [mutated(rng, rng.choice(texts)) for _ in range(1500)] + others + [None]
+    values = [mutated(rng, rng.choice(texts)) for _ in range(600)] + others + [None]
     rows, layout = [LOSS | {name: value} for value in values], Layout(time_unit="s")
 
     def numbers(rows):

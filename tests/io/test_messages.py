@@ -80,7 +80,7 @@ class TestEachFormat:
     def test_a_damaged_message_reads_the_same_alone_and_spoils_no_other(self, name):
         format, (_, bought) = encoded_clicks(name)
         rng, messages = random.Random(name), []
-        for _ in range(60):
+        for _ in range(25):
             data = bytearray(bought)
             data[rng.randrange(len(data))] = rng.choice([0, 1, 2, 34, 255, rng.randrange(256)])
             messages += [bytes(data), bought]

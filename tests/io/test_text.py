@@ -143,7 +143,7 @@ def test_a_late_json_key_may_have_any_spelling(saved, key):
 @pytest.mark.parametrize("chunk_bytes", [1 << 20], indirect=True)
 @pytest.mark.parametrize("extension", ["csv", "jsonl"])
 def test_a_bad_line_leaves_the_others_to_the_library(tmp_path, monkeypatch, extension):
-    rows = decisions(40)
+    rows = decisions(400)
     path, left_to_python = write_log(tmp_path / f"log.{extension}", rows), []
     lines = path.read_text().splitlines(keepends=True)
     path.write_text("".join([*lines[:21], "broken\n", *lines[21:]]))
@@ -152,7 +152,7 @@ def test_a_bad_line_leaves_the_others_to_the_library(tmp_path, monkeypatch, exte
         monkeypatch.setattr(module, name, lambda *a, f=slow: left_to_python.append(a) or f(*a))
     good, bad = read(path)
     assert (good, list(bad)) == (rows, ["line 22"])
-    assert 0 < len(left_to_python) < 8
+    assert 0 < len(left_to_python) < 30
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import lru_cache, partial
 from itertools import pairwise
 from typing import BinaryIO
@@ -19,7 +20,7 @@ from delayed_ops.io.formats import avro_container as container
 from delayed_ops.io.formats.avro_decoder import Decoder, decoder_for, padded
 from delayed_ops.io.formats.avro_encoder import TRUE_NAME
 from delayed_ops.io.formats.avro_scan import TOO_DEEP
-from delayed_ops.io.formats.base import BATCH_BYTES, BATCH_ROWS, SPLIT_BYTES, Log, Part
+from delayed_ops.io.formats.base import BATCH_BYTES, BATCH_ROWS, SPLIT_BYTES, Log, Part, Piece
 
 
 def survey(log: Log, sought: Sought, layout: Layout) -> tuple[Raw, list[Part]]:
@@ -34,12 +35,17 @@ def survey(log: Log, sought: Sought, layout: Layout) -> tuple[Raw, list[Part]]:
     return sample, _parts(log, header) if header.size < log.file.size else []
 
 
-def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
-    decoder, done = decoder_for(part.header.schema, sought), 0
+def pieces(part: Part, sought: Sought, layout: Layout) -> Iterator[Piece]:
+    done = 0
     with part.log.open_seekable() as stream:
-        for columns, size in _batches(stream, part.header, decoder, part.start, part.stop):
-            yield Raw(columns, size, partial(_place, part, done))
-            done += size
+        for blocks, records, size in _runs(stream, part.header, part.start, part.stop):
+            yield Piece(part.header.schema, blocks, records, size, partial(_place, part, done))
+            done += records
+
+
+def decode(pieces: Sequence[Piece], frame: Raw, sought: Sought) -> Raw:
+    blocks = [block for piece in pieces for block in piece.content]
+    return replace(frame, columns=_decode(decoder_for(pieces[0].key, sought), blocks))
 
 
 def read_table(stream: BinaryIO, names: Sequence[str] | None = None) -> pa.Table:
@@ -50,16 +56,17 @@ def read_table(stream: BinaryIO, names: Sequence[str] | None = None) -> pa.Table
     }
     kept = [name for name in true_names if names is None or true_names[name] in names]
     decoder = decoder_for(header.schema, Sought(frozenset(map(simplified, kept))))
-    batches = [columns for columns, _ in _batches(stream, header, decoder, 0, None)]
+    batches = [_decode(decoder, blocks) for blocks, _, _ in _runs(stream, header, 0, None)]
     return pa.concat_tables(
         pa.table({true_names[name]: columns[name] for name in kept})
         for columns in batches or [decoder.sample()]
     )
 
 
-def _batches(
-    stream: BinaryIO, header: container.Header, decoder: Decoder, start: int, stop: int | None
-) -> Iterator[tuple[dict[str, pa.Array], int]]:
+def _runs(
+    stream: BinaryIO, header: container.Header, start: int, stop: int | None
+) -> Iterator[tuple[list[container.Block], int, int]]:
+    """Blocks, uncompressed, with their records and bytes in all."""
     blocks: list[container.Block] = []
     records = size = 0
     for packed in container.read_blocks(stream, header, start, stop):
@@ -69,10 +76,10 @@ def _batches(
         blocks.append(block)
         records, size = records + block.records, size + len(block.data)
         if records >= 1.5 * BATCH_ROWS or size >= BATCH_BYTES:
-            yield _decode(decoder, blocks), records
+            yield blocks, records, size
             blocks, records, size = [], 0, 0
     if records:
-        yield _decode(decoder, blocks), records
+        yield blocks, records, size
 
 
 def _decode(decoder: Decoder, blocks: list[container.Block]) -> dict[str, pa.Array]:
@@ -107,14 +114,14 @@ def _place(part: Part, records_before: int, row: int) -> str:
     path, number = part.file.path, records_before + row + 1
     if part.start and not is_local(path):  # Counting would download the earlier parts again.
         return f"{path} record {number} of the blocks from byte {part.start:,}"
-    return f"{path} record {number + (part.start and _records_before(part))}"
+    return f"{path} record {number + _records_before(part)}"
 
 
 @lru_cache(maxsize=64)
 def _records_before(part: Part) -> int:
     """Counted only once a row is rejected, because it means reading the earlier parts."""
     earlier = (other for other in _parts(part.log, part.header) if other.start < part.start)
-    return sum(_records_in(o._replace(stop=min(o.stop or 0, part.start))) for o in earlier)
+    return sum(map(_records_in, earlier))
 
 
 @lru_cache(maxsize=65_536)

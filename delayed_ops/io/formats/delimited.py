@@ -17,13 +17,14 @@ from delayed_ops.columns.paths import simplified
 from delayed_ops.columns.raw import Raw
 from delayed_ops.errors import InputError
 from delayed_ops.io.formats import text
-from delayed_ops.io.formats.base import Log, Part
+from delayed_ops.io.formats.base import Log, Part, Piece, decoded_piece, end_to_end
 from delayed_ops.tables.arrays import Array, arrow, numbers, whole
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 100
 
 csv.field_size_limit(max(csv.field_size_limit(), text.MAX_LINE_CHARACTERS))
+decode = end_to_end
 
 
 class _Header(NamedTuple):
@@ -52,7 +53,7 @@ def survey(log: Log, sought: Sought, layout: Layout) -> tuple[Raw, list[Part]]:
     return sample, [part._replace(header=header)]
 
 
-def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
+def pieces(part: Part, sought: Sought, layout: Layout) -> Iterator[Piece]:
     header = part.header
     positions = {name: header.names.index(name) for name in sought.among(header.names)}
     for chunk, spanning in _whole_rows(part, layout):
@@ -64,11 +65,12 @@ def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
                 by_python.pop(inner, None)
         if len(rows := np.flatnonzero(is_plain)):
             columns, kept = _in_bulk(chunk.lines, rows, header, positions)
-            yield Raw(columns, len(kept), text.locator(part, chunk.numbers[kept]), form="csv")
+            locate = text.locator(part, chunk.numbers[kept])
+            yield decoded_piece(Raw(columns, len(kept), locate, form="csv"))
             is_plain[kept] = False
             by_python |= dict.fromkeys(np.flatnonzero(is_plain).tolist())
         if by_python:
-            yield _one_by_one(chunk, by_python, part, positions)
+            yield decoded_piece(_one_by_one(chunk, by_python, part, positions))
 
 
 def _find_header(part: Part, sought: Sought, layout: Layout) -> _Header | None:

@@ -2,33 +2,32 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from delayed_ops.columns import json_text
-from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Sought
+from delayed_ops.columns.paths import as_list
 from delayed_ops.columns.raw import Raw
 from delayed_ops.io.formats import json_lines, text
-from delayed_ops.io.formats.base import Part
-from delayed_ops.tables.arrays import nulls
+from delayed_ops.io.formats.base import Piece
 
-_SKIPPED, _FAULT = "skip learning", "dsjson fault"  # keys of our own
+_NOTE = "dsjsonnote"  # a key of our own
 _NOT_AN_EVENT = "it is not a dsjson event with one action, a cost and a list _multi"
 
 
-def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
-    sought = sought._replace(names=sought.names | {"skiplearning", "dsjsonfault"})
-    for raw in json_lines.read(part, sought, layout, _rewrite):
-        if _FAULT in raw.columns:
-            rows = (~nulls(raw.columns[_FAULT])).nonzero()[0].tolist()
-            raw = replace(raw, problems={**raw.problems, **dict.fromkeys(rows, _NOT_AN_EVENT)})
-        yield raw.only(nulls(raw.columns[_SKIPPED])) if _SKIPPED in raw.columns else raw
+def decode(pieces: Sequence[Piece], frame: Raw, sought: Sought) -> Raw:
+    raw = json_lines.decode(pieces, frame, sought._replace(names=sought.names | {_NOTE}))
+    notes = as_list(raw.columns.get(_NOTE, [None] * raw.size))
+    faults = {row: _NOT_AN_EVENT for row, note in enumerate(notes) if note == "fault"}
+    raw = replace(raw, problems={**raw.problems, **faults})
+    return raw.only(np.array([note != "skipped" for note in notes], bool))
 
 
 def _rewrite(chunk: text.Chunk) -> text.Chunk:
@@ -36,6 +35,7 @@ def _rewrite(chunk: text.Chunk) -> text.Chunk:
 
 
 survey = partial(json_lines.survey, rewrite=_rewrite)
+pieces = partial(json_lines.pieces, rewrite=_rewrite)
 
 
 def _as_ours(line: str) -> str:
@@ -46,7 +46,7 @@ def _as_ours(line: str) -> str:
         return line  # The JSON reader says what is wrong with it.
     row |= {"decision_id": event.get("EventId"), "event_time": event.get("Timestamp")}
     if event.get("_skipLearn"):  # It was ranked but never shown.
-        return json_text.dumped(row | {_SKIPPED: True})
+        return json_text.dumped(row | {_NOTE: "skipped"})
     with suppress(LookupError, TypeError, AttributeError, RecursionError):
         actions = [_features(action) | {"arm": _name(action)} for action in event["c"]["_multi"]]
         shown = event["a"][0] if event.get("a") else event["_label_Action"]  # counted from 1
@@ -59,7 +59,7 @@ def _as_ours(line: str) -> str:
             "candidates": actions,
         }
         return json_text.dumped(row)
-    return json_text.dumped(row | {_FAULT: True})
+    return json_text.dumped(row | {_NOTE: "fault"})
 
 
 def _name(action: dict[str, Any]) -> str:

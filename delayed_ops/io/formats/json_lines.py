@@ -2,8 +2,10 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,10 +14,13 @@ from delayed_ops.columns import json_text
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Sought
 from delayed_ops.columns.raw import Raw
+from delayed_ops.columns.tables import columns_of
 from delayed_ops.errors import InputError
 from delayed_ops.io.formats import text
-from delayed_ops.io.formats.base import Log, Part
+from delayed_ops.io.formats.base import Log, Part, Piece
+from delayed_ops.tables.arrays import whole
 
+_SAMPLED_LINES, _SAMPLED_BYTES, _MOST_LINES_WITHOUT_OBJECTS = 20, 1 << 16, 1000
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _SKIP_VALUE = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
 Rewrite = Callable[[text.Chunk], text.Chunk]
@@ -24,55 +29,61 @@ Rewrite = Callable[[text.Chunk], text.Chunk]
 def survey(
     log: Log, sought: Sought, layout: Layout, rewrite: Rewrite | None = None
 ) -> tuple[Raw, list[Part]]:
-    """The sample is the start of the file. A part's header is the sought keys that are there."""
-    part = Part(log, log.file.size)
-    for chunk in _chunks(part, layout, text.HEAD_BYTES, rewrite):
-        if not (keys := json_text.keys_of(chunk.lines)):  # Each line may have several objects.
-            values = [v for line in chunk.lines[:100].to_pylist() for _, v in _values(line)[0]]
-            if keys := json_text.keys_of(pa.array(values, pa.string())):
-                chunk = text.Chunk(pa.array(values), chunk.numbers[:1].repeat(len(values)))
-        if keys:
-            known = sought.among(keys)
-            raw = objects(chunk.lines, sought, known)
-            columns = dict.fromkeys(keys, pa.nulls(raw.size)) | dict(raw.columns)
-            sample = replace(raw, columns=columns, locate=text.locator(part, chunk.numbers))
-            return sample, [part._replace(header=known)]
-        if lines := [line for line in chunk.lines.to_pylist() if line.strip()]:
-            if chunk.ends_in_mid_line and lines[0].startswith("{"):
-                raise text.cut_short(chunk.numbers[0])
-            raise InputError(f"it holds no JSON objects: {_fault(lines[0])}")
+    """The sample is the first few objects. A part's header is the sought keys that they have."""
+    part, records, first_line = Part(log, log.file.size), [], ""
+    for chunk in _chunks(part, layout, _SAMPLED_BYTES, rewrite):
+        for start in range(0, len(chunk.lines), _SAMPLED_LINES):
+            for line in chunk.lines[start : start + _SAMPLED_LINES].to_pylist():
+                first_line = first_line or line.strip()
+                with suppress(ValueError):  # a number of thousands of digits
+                    records += [json.loads(v) for _, v in _values(line)[0] if v.startswith("{")]
+            if records:
+                columns = columns_of(records, list({key: 0 for row in records for key in row}))
+                sample = Raw(columns, len(records), form="json")
+                return sample, [part._replace(header=frozenset(sought.among(columns)))]
+        if chunk.numbers[-1] > _MOST_LINES_WITHOUT_OBJECTS and first_line:
+            break
+    if first_line:
+        raise InputError(f"it holds no JSON objects, or is cut short: {_fault(first_line)}")
     return Raw({}, 0), []
 
 
-def read(
+def pieces(
     part: Part, sought: Sought, layout: Layout, rewrite: Rewrite | None = None
-) -> Iterator[Raw]:
-    for chunk in _chunks(part, layout, text.CHUNK_BYTES, rewrite):
-        raw = objects(chunk.lines, sought, part.header)
-        keep, further, line_numbers = np.ones(raw.size, bool), [], []
-        for row in raw.problems:
-            line = chunk.lines[row].as_py()
-            values, end = _values(line)
-            if end == len(line) and all(value.startswith("{") for _, value in values):
-                keep[row] = False  # It is blank, or has several objects.
-                further += [value for _, value in values]
-                line_numbers += [chunk.numbers[row]] * len(values)
-            elif chunk.ends_in_mid_line and line.startswith("{"):
-                raise text.cut_short(chunk.numbers[row])
-        raw = replace(raw, locate=text.locator(part, chunk.numbers))
-        yield replace(raw.only(keep), filtered=0)
-        if further:
-            raw = objects(pa.array(further), sought, part.header)
-            yield replace(raw, locate=text.locator(part, line_numbers))
+) -> Iterator[Piece]:
+    for lines, numbers, ends_in_mid_line in _chunks(part, layout, text.CHUNK_BYTES, rewrite):
+        last = lines[0].as_py() if ends_in_mid_line else ""
+        if last.startswith("{") and _values(last)[1] < len(last):
+            raise text.cut_short(numbers[0])
+        yield Piece(part.header, lines, len(lines), lines.nbytes, text.locator(part, numbers))
 
 
-def objects(texts: pa.Array, sought: Sought, known: Collection[str] = ()) -> Raw:
-    """A row for each text. A `known` key is null where it is left out, as writers do with nulls."""
-    keys = sorted({*known, *sought.among(json_text.keys_of(texts))})
-    columns, is_object = json_text.members(texts, keys)
-    for key in known:
+def decode(pieces: Sequence[Piece], frame: Raw, sought: Sought) -> Raw:
+    lines = whole(pa.chunked_array(piece.content for piece in pieces))
+    raw, known = objects(lines, sought), pieces[0].key
+    counts, several = np.ones(len(lines), int), {}  # objects on each line
+    for row in raw.problems:
+        values, end = _values(line := lines[row].as_py())
+        if end == len(line) and all(value.startswith("{") for _, value in values):
+            counts[row], several[row] = len(values), [value for _, value in values]
+    if any(several.values()):
+        texts = [t for row, line in enumerate(lines.to_pylist()) for t in several.get(row, [line])]
+        raw = objects(pa.array(texts), sought)
+    elif several:
+        raw = raw.at(np.flatnonzero(counts))
+    frame = frame.at(np.repeat(np.arange(len(lines)), counts)) if several else frame
+    # Writers leave out the keys of nulls. But a file that starts without learners has a default.
+    columns: dict[str, Any] = dict.fromkeys(known, pa.nulls(raw.size, json_text.JSON))
+    columns |= raw.columns
+    for key in columns.keys() - (set(sought.repetitive.among(columns)) - known):
         if columns[key].null_count:
             columns[key] = json_text.marked(columns[key].storage.fill_null("null"))
+    return replace(frame, columns=dict(sorted(columns.items())), problems=raw.problems, form="json")
+
+
+def objects(texts: pa.Array, sought: Sought) -> Raw:
+    """A row for each text."""
+    columns, is_object = json_text.members(texts, sought.among(json_text.keys_of(texts)))
     rows = np.flatnonzero(~is_object)
     problems = dict(zip(rows.tolist(), map(_fault, texts.take(rows).to_pylist()), strict=True))
     return Raw(columns, len(texts), None, problems, "json")

@@ -12,9 +12,19 @@ from delayed_ops.columns.names import Sought
 from delayed_ops.columns.raw import Raw
 from delayed_ops.columns.tables import raw_from, sample_of
 from delayed_ops.errors import InputError
-from delayed_ops.io.formats.base import BATCH_BYTES, BATCH_ROWS, Log, Part
+from delayed_ops.io.formats.base import (
+    BATCH_BYTES,
+    BATCH_ROWS,
+    Log,
+    Part,
+    Piece,
+    decoded_piece,
+    end_to_end,
+)
 
 _MISCOUNTED = "it is damaged: it holds another number of rows than its footer says"
+
+decode = end_to_end
 
 
 def survey(log: Log, sought: Sought, layout: Layout) -> tuple[Raw, list[Part]]:
@@ -37,7 +47,7 @@ def survey(log: Log, sought: Sought, layout: Layout) -> tuple[Raw, list[Part]]:
     return sample, parts
 
 
-def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
+def pieces(part: Part, sought: Sought, layout: Layout) -> Iterator[Piece]:
     with part.log.open_seekable() as stream:
         parquet = _open(stream)
         metadata, names = parquet.metadata, sought.among(parquet.schema_arrow.names)
@@ -53,7 +63,7 @@ def read(part: Part, sought: Sought, layout: Layout) -> Iterator[Raw]:
         size = min(BATCH_ROWS, 1000 + (expected - done) * BATCH_BYTES // max(unpacked, 1))
         for rows in parquet.iter_batches(size, groups, names, use_threads=False):
             rows.validate(full=True)  # The decoder does not check that text is UTF-8.
-            yield raw_from(rows, partial(_place, part.file.path, done))
+            yield decoded_piece(raw_from(rows, partial(_place, part.file.path, done)))
             done += len(rows)
         if done != expected:
             raise InputError(_MISCOUNTED)
