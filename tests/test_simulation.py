@@ -20,7 +20,8 @@ from delayed_ops.simulation import (
     simulate,
     write_logs,
 )
-from delayed_ops.simulation.baselines import EpsilonGreedy, Exp3, Thompson
+from delayed_ops.simulation.baselines import EpsilonGreedy, Exp3
+from delayed_ops.simulation.thompson import NormalThompson, Thompson
 
 
 def test_scenarios_have_the_losses_that_the_docs_give():
@@ -59,6 +60,39 @@ def test_the_loop_serves_what_policy_would_and_counts_its_regret():
     assert [row["version"] for row in policies[::2]] == list(range(50, 900, 100))
 
 
+def test_the_loop_honours_min_share():
+    world = custom([0.1, 0.9], delays("fixed", 5), 4000)
+    run = simulate(world, tick=100, min_share=0.2, keep_logs=True)
+    assert min(run.decisions["probability"].to_pylist()) == pytest.approx(0.2)
+    assert run.regret[0, -1] == pytest.approx(4000 * 0.2 * 0.8, rel=0.15)
+
+
+def test_only_offered_arms_are_served_and_regret_is_against_the_best_of_them():
+    world = scenario("five-offered", horizon=1500)
+    for learner in ("adaptive-dexp3", "thompson"):
+        run = simulate(world, learner, keep_logs=True)
+        means = dict(zip(world.arm_names, run.world.final_means(0), strict=True))
+        rows = run.decisions.to_pylist()
+        assert all(len(row["candidates"]) == 5 and row["arm"] in row["candidates"] for row in rows)
+        regret = sum(means[row["arm"]] - min(map(means.get, row["candidates"])) for row in rows)
+        assert run.regret[0, -1] == pytest.approx(regret)
+
+
+def test_pending_thompson_learns_before_the_window_closes():
+    world = custom([0.05, 0.3], delays("geometric", 50), 3000, window=10_000)
+    waiting, *early = (
+        simulate(world, f"thompson{kind}", tick=100).regret[0, -1]
+        for kind in ("", "-pending", "-corrected")
+    )
+    assert waiting == pytest.approx(3000 * 0.25 / 2, rel=0.1) and max(early) < waiting / 4
+
+
+def test_discounted_thompson_follows_a_change():
+    world = scenario("switches", 2, 50_000)
+    forgets = simulate(world, "thompson-discounted", {"memory": 2000}).regret[0, -1]
+    assert forgets < simulate(world, "thompson").regret[0, -1] / 2
+
+
 def test_a_seed_gives_the_same_run_whatever_its_company():
     world = scenario("clicks", horizon=5000)
     together, alone = simulate(world, seeds=[4, 5]), simulate(world, seeds=[5])
@@ -94,15 +128,25 @@ def test_logs_name_the_best_arm(tmp_path):
     assert last["probabilities"][last["arms"].index(logs.best_arm)] > 0.9
 
 
-@pytest.mark.parametrize("name", ["lost", "time-out"])
+@pytest.mark.parametrize("name", ["lost", "time-out", "withheld", "evening", "amounts"])
 def test_the_benchmarks_loop_agrees_with_the_engine(name):
     check_against_engine(scenario(name, 4, 9000), ["adaptive-dexp3"], tick=300)
 
 
-def chances_of(algorithm, counts_and_rewards):
-    out = np.zeros(len(counts_and_rewards))
-    algorithm.policy(algorithm.params, np.zeros(0), np.array(counts_and_rewards, float), out)
+def chances_of(algorithm, rows):
+    table, out = np.array(rows, float), np.zeros(len(rows))
+    if isinstance(algorithm, Thompson):
+        table = np.column_stack([table, table[:, 1]])[:, :3]
+        algorithm.scored_policy(algorithm.params, np.zeros(1), table, out, np.zeros((len(out), 3)))
+    else:
+        algorithm.policy(algorithm.params, np.zeros(0), table, out)
     return out
+
+
+def test_normal_thompson_gives_the_chance_that_a_difference_is_positive():
+    # Means of 0.010 and 0.012, each with a standard error of 0.001: Φ(√2) = 0.921.
+    rows = [(10_000, 100, 101), (10_000, 120, 101.44)]
+    assert chances_of(NormalThompson(), rows) == pytest.approx([0.079, 0.921], abs=0.003)
 
 
 @pytest.mark.parametrize(
@@ -146,7 +190,7 @@ def test_the_command_compares_plots_and_says_how_to_replay(tmp_path, capsys):
     call = "simulate --rates 0.1,0.5 --delay lognormal:50 --window 300 --horizon 4000 --seeds 2"
     assert main([*call.split(), "--output", str(tmp_path)]) == 0
     figures = json.loads((tmp_path / "regret.json").read_text())
-    assert list(figures) == ["adaptive-dexp3", "dexp3", "exp3", "epsilon-greedy", "thompson"]
+    assert list(figures)[:5] == ["adaptive-dexp3", "dexp3", "exp3", "epsilon-greedy", "thompson"]
     # Uniform play costs 0.2 a decision, and nothing is learned in the first tick of 500.
     assert 90 < figures["adaptive-dexp3"]["mean"] < 200 < figures["dexp3"]["mean"] < 850
     assert (tmp_path / "regret.png").read_bytes().startswith(b"\x89PNG")

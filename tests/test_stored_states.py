@@ -57,7 +57,10 @@ def test_the_released_format_has_samples():
 @pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
 def test_a_stored_folder_goes_on(folder):
     sample, engine = Sample(folder), Engine.load(folder)
-    compare.assert_same_policies(engine.policies(), sample.policies)
+    if folder.name == "v1-adaptive-dexp3":  # Its rule has changed: see the test of what it learned.
+        assert engine.policies()["arms"].to_pylist() == [row["arms"] for row in sample.policies]
+    else:
+        compare.assert_same_policies(engine.policies(), sample.policies)
     step = engine.advance(*as_tables(sample.after), until=compare.moment(END))
     compare.assert_same_slots(step.slots, sample.slots_after_the_cut())
 

@@ -4,9 +4,13 @@ The functions are called by their addresses, so a family's loop is compiled once
 algorithms, and can be kept on disk.
 """
 
+import inspect
 from collections.abc import Mapping
 from functools import cache
+from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
+from zlib import crc32
 
 import numpy as np
 import pyarrow as pa
@@ -95,10 +99,24 @@ def addresses_of(algorithm: Any, signatures: Mapping[str, Any]) -> Array:
 @cache  # which also keeps the functions alive for as long as their addresses
 def _compile(algorithm: Any, signatures: tuple[tuple[str, Any], ...]) -> tuple[Array, list[Any]]:
     build = compiled if algorithm.allocates else compiled_in_place
-    functions: list[Any] = [build(getattr(algorithm, name)) for name, _ in signatures]
+    functions: list[Any] = [build(_stamped(algorithm, name)) for name, _ in signatures]
     addresses = []
     for function, (_, signature) in zip(functions, signatures, strict=True):
         function.compile(signature)
         code = function.overloads[signature.args]
         addresses.append(code.library.get_pointer_to_function(code.fndesc.llvm_func_name))
     return np.array(addresses, np.int64), functions
+
+
+def _stamped(algorithm: Any, name: str) -> Any:
+    """The function, under a name that changes with the other modules that it calls.
+
+    numba names its file on disk after the function, so no stale machine code is loaded.
+    """
+    function = getattr(algorithm, name)
+    if not algorithm.modules:
+        return function
+    sources = b"".join(Path(inspect.getfile(module)).read_bytes() for module in algorithm.modules)
+    stamped = FunctionType(function.__code__, function.__globals__)
+    stamped.__qualname__ = f"{function.__qualname__}_{crc32(sources):x}"
+    return stamped

@@ -13,8 +13,6 @@ SHARED_SIZE and ROW_SIZE numbers of these are this module's, and start as zeros.
 
 import math
 
-import numpy as np
-
 from delayed_ops.compiled import compiled_in_place, inlined
 from delayed_ops.learners.base import Floats
 
@@ -76,15 +74,23 @@ def ripen(shared: Floats, table: Floats, now: float, window: float, pooling: flo
     before = shared[_TIMES + MARKS - 2]
     shared[_TIMES + MARKS - 1] = now
     for band in range(BANDS):
-        # Three quarters of its end is the middle of a band.
-        age = 0.75 * window * 0.5 ** (BANDS - 1 - band) * (band > 0)
-        shared[_MARK + band], shared[_PART + band] = _place(shared, now - age, MARKS - 1)
-        old = _place(shared, before - age, MARKS - 2)
-        shared[_OLD_MARK + band], shared[_OLD_PART + band] = old
+        for places, time, last in ((_MARK, now, MARKS - 1), (_OLD_MARK, before, MARKS - 2)):
+            place = _place(shared, _decided_by(shared, time, window, band), last)
+            shared[places + band], shared[places + BANDS + band] = place
     _fit_shares(shared, table)
     for arm in range(len(table)):
         _expose(shared, table, arm, pooling)
     _add_mark(shared, table, now, window)
+
+
+@inlined
+def _decided_by(shared: Floats, now: float, window: float, band: int) -> float:
+    """The decisions up to this time count as having been through the band."""
+    start = width = window * 0.5 ** (BANDS - band) * (band > 0)
+    inside = now - shared[_TIMES] - start  # the first decision's way into the band
+    if 0 < inside < width:
+        return shared[_TIMES] + inside**2 / (2 * width)
+    return now - start - width / 2
 
 
 @inlined
@@ -125,7 +131,7 @@ def _fit_shares(shared: Floats, table: Floats) -> None:
     usual = squares / everything
     share, total = 1 / BANDS, 0.0
     for band in range(BANDS):
-        prior = usual * BANDS / 4
+        prior = usual * BANDS
         share = (shared[_SHARES + band] + prior * share) / (shared[_REACHED + band] + prior)
         shared[_SHARES + band] = share
         total += share
@@ -158,12 +164,17 @@ def _expose(shared: Floats, table: Floats, arm: int, pooling: float) -> None:
 @inlined
 def _add_mark(shared: Floats, table: Floats, now: float, window: float) -> None:
     """Keep the present as a mark, in place of the one that is least missed."""
-    dropped, least = 0, np.inf
+    # Ages by which hardly any outcome comes need not be told apart.
+    soon, share = window * 0.5**BANDS, 0.0
+    for band in range(BANDS):
+        share += shared[_SHARES + band]
+        soon *= 2 if share < 0.2 else 1
+    dropped, least = 0, math.inf
     if shared[_TIMES + 1] > now - 2 * window:
         for mark in range(1, MARKS - 1):
             decisions = shared[_TOTALS + mark + 1] - shared[_TOTALS + mark - 1]
             span = min(shared[_TIMES + mark + 1] - shared[_TIMES + mark - 1], 2 * window)
-            blur = decisions * span / (now - shared[_TIMES + mark] + window * 0.5**BANDS) ** 2
+            blur = decisions * span / (now - shared[_TIMES + mark] + soon) ** 2
             if blur < least:
                 dropped, least = mark, blur
     for mark in range(dropped, MARKS - 1):

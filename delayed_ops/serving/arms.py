@@ -40,6 +40,8 @@ class Scorer:
     ) -> list[float]:
         """An arm that the policy does not know gets 1/K, and the known ones share the rest."""
         known = [self._scores[name] for name in names if name in self._scores]
+        if len(known) == len(self._scores) == len(names):
+            return [self._published[name] for name in names]
         if len(known) == len(self._scores):
             weights = [self._published[name] for name in names if name in self._scores]
         else:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from delayed_ops.learners.base import Floats
+from delayed_ops.serving.shares import MinShare
 from delayed_ops.simulation.contestants import config_for, usual_learners
 from delayed_ops.simulation.loop import TICK, simulate
 from delayed_ops.simulation.scenarios import ArmScenario, ConvexScenario, Slots
@@ -52,6 +53,7 @@ def compare(
     *,
     seeds: Sequence[int] = range(5),
     tick: int = TICK,
+    min_share: MinShare = None,
 ) -> Comparison:
     """Run each learner on the same seeds. `params` are the first learner's."""
     names = list(dict.fromkeys(learners or usual_learners(scenario)))
@@ -59,7 +61,14 @@ def compare(
         config_for(scenario, learner, {}, np.zeros((1, scenario.horizon)), 1)
     regret: dict[str, Floats] = {}
     for learner in names:
-        run = simulate(scenario, learner, None if regret else params, seeds=seeds, tick=tick)
+        run = simulate(
+            scenario,
+            learner,
+            None if regret else params,
+            seeds=seeds,
+            tick=tick,
+            min_share=min_share,
+        )
         regret[learner] = run.regret
     return Comparison(scenario, run.slots, regret)
 

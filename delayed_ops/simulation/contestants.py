@@ -8,20 +8,31 @@ import numpy as np
 from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError
 from delayed_ops.learners.base import Floats
+from delayed_ops.serving.shares import MinShare
 from delayed_ops.simulation.scenarios import ArmScenario, ConvexScenario
 
 BASELINES = {
     "exp3": "delayed_ops.simulation.baselines:Exp3",
     "epsilon-greedy": "delayed_ops.simulation.baselines:EpsilonGreedy",
-    "thompson": "delayed_ops.simulation.baselines:Thompson",
+    "thompson": "delayed_ops.simulation.thompson:Thompson",
+    "thompson-discounted": "delayed_ops.simulation.thompson:DiscountedThompson",
+    "thompson-pending": "delayed_ops.simulation.thompson:PendingThompson",
+    "thompson-corrected": "delayed_ops.simulation.thompson:CorrectedThompson",
+    "thompson-normal": "delayed_ops.simulation.thompson:NormalThompson",
 }
 
 
 def usual_learners(scenario: ArmScenario | ConvexScenario) -> list[str]:
     """The self-tuning learner first, then those that it is compared with."""
-    if isinstance(scenario, ArmScenario):
-        return ["adaptive-dexp3", "dexp3", *BASELINES]
-    return ["adaptive-dbgd", "dbgd"]
+    if not isinstance(scenario, ArmScenario):
+        return ["adaptive-dbgd", "dbgd"]
+    if scenario.offers:
+        return ["adaptive-dexp3", "thompson"]
+    if scenario.amounts:
+        return ["adaptive-dexp3", "thompson-normal"]
+    early = [] if scenario.window is None else ["thompson-pending", "thompson-corrected"]
+    usual = ["dexp3", "exp3", "epsilon-greedy", "thompson", "thompson-discounted"]
+    return ["adaptive-dexp3", *usual, *early]
 
 
 def config_for(
@@ -30,6 +41,7 @@ def config_for(
     params: Mapping[str, Any],
     delays: Floats,
     tick: int,
+    min_share: MinShare = None,
 ) -> Config:
     """The paper's learners get the theorems' tuning, unless `params` say otherwise."""
     learner = learner or usual_learners(scenario)[0]
@@ -43,7 +55,8 @@ def config_for(
             **scenario.settings,
             learner=BASELINES.get(learner, learner),
             params=known | dict(params),
-            publish_every=tick,
+            publish_every=tick * scenario.slot_seconds,
+            min_share=min_share,
         )
         if config.family.has_arms != convex:
             return config

@@ -1,6 +1,5 @@
 """The worlds that can be simulated. A slot is one decision."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,12 +10,14 @@ from numpy.typing import NDArray
 from delayed_ops import limits
 from delayed_ops.errors import SettingsError
 from delayed_ops.learners.base import Floats
+from delayed_ops.simulation.arm_scenarios import ARM_SCENARIOS
 from delayed_ops.simulation.delay_shapes import Delays, delays
 
 Slots = NDArray[np.int64]
 # From a column of slots, the horizon and the number of arms: a row of mean losses for each slot,
 # or one row for them all. The arms are shuffled for each seed, so the order here tells nothing.
 MeanLosses = Callable[[Slots, int, int], Floats]
+LARGEST_AMOUNT = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class Scenario:
     name: str
     horizon: int
     delays: Delays
+    slot_seconds: int = 1
 
     def __post_init__(self) -> None:
         if self.horizon < 1:
@@ -31,22 +33,40 @@ class Scenario:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """The `Config` arguments that this world's logs need. A slot lasts a second."""
-        return {"window": self.horizon}
+        """The `Config` arguments that this world's logs need."""
+        return {"window": self.horizon * self.slot_seconds}
 
 
 @dataclass(frozen=True, kw_only=True)
 class ArmScenario(Scenario):
-    """Losses of 0 or 1. With a `window`, only successes are reported, as a `reward` of 1."""
+    """Each decision succeeds or fails.
+
+    Args:
+        window: Given, only successes are reported, as a `reward`, and waited for this many slots.
+        release: The setting, where there is a window.
+        pace: From the number of arms, a factor for each one's delays.
+        offers: From a generator, the horizon and the number of arms, a row for each slot with the
+            arms on offer, padded with -1. They are logged as `candidates`.
+        amounts: From the same, the size of each slot's reward, with mean 1, and a factor for each
+            arm's sizes. An arm with larger rewards succeeds less often, so its mean is kept.
+        old_policy: Like `mean_losses`, the chances of a policy that serves the first half of the
+            slots. That half has no regret.
+    """
 
     arms: int
     mean_losses: MeanLosses
     window: float | None = None
+    release: str | None = None
+    pace: Callable[[int], Floats] | None = None
+    offers: Callable[[np.random.Generator, int, int], Slots] | None = None
+    amounts: Callable[[np.random.Generator, int, int], tuple[Floats, Floats]] | None = None
+    old_policy: MeanLosses | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if not 2 <= self.arms <= limits.MAX_ARMS:
-            raise SettingsError(f"a scenario has 2 to {limits.MAX_ARMS:,} arms, not {self.arms!r}")
+        most = 100 * limits.MAX_ARMS if self.offers else limits.MAX_ARMS
+        if not 2 <= self.arms <= most:
+            raise SettingsError(f"a scenario has 2 to {most:,} arms, not {self.arms!r}")
 
     @property
     def arm_names(self) -> list[str]:
@@ -55,8 +75,16 @@ class ArmScenario(Scenario):
 
     @property
     def settings(self) -> dict[str, Any]:
-        clicks_only = {} if self.window is None else {"window": self.window, "outcome": "reward"}
-        return super().settings | {"arms": self.arm_names} | clicks_only
+        settings = super().settings | {"arms": None if self.offers else self.arm_names}
+        if self.window is not None:
+            window = self.window * self.slot_seconds
+            settings |= {"window": window, "outcome": "reward", "release": self.release}
+        return settings | ({"range": (0, LARGEST_AMOUNT)} if self.amounts else {})
+
+    @property
+    def takeover(self) -> int:
+        """The first slot that the learner serves."""
+        return self.horizon // 2 if self.old_policy else 0
 
     def means_at(self, slots: Slots) -> Floats:
         means = self.mean_losses(slots[:, None], self.horizon, self.arms)
@@ -88,37 +116,6 @@ class ConvexScenario(Scenario):
         return {"center": [0] * self.dimensions, "radius": 1}
 
 
-def _steady(slots: Slots, horizon: int, arms: int) -> Floats:
-    return 0.5 - 0.1 * (np.arange(arms) == 0)
-
-
-def _clicks(slots: Slots, horizon: int, arms: int) -> Floats:
-    return 1 - np.linspace(0.02, 0.05, arms)
-
-
-def _switches(slots: Slots, horizon: int, arms: int) -> Floats:
-    return 0.5 - 0.1 * (np.arange(arms) == slots * 5 // horizon % arms)
-
-
-def _level(slots: Slots, horizon: int, arms: int) -> Floats:
-    # The first phase has 100 slots, and each lasts 1.6 times the one before.
-    phase = np.floor(np.log1p(0.6 * slots / 100) / math.log(1.6))
-    return np.where(phase % 2, 0.9, 0.2) - 0.1 * (np.arange(arms) == 0)
-
-
-def _drift(slots: Slots, horizon: int, arms: int) -> Floats:
-    return 0.965 - 0.015 * np.sin(math.tau * (slots / horizon + np.arange(arms) / arms))
-
-
-def _riser(slots: Slots, horizon: int, arms: int) -> Floats:
-    return _steady(slots, horizon, arms) - 0.2 * (np.arange(arms) == 1) * (2 * slots >= horizon)
-
-
-def _seasons(slots: Slots, horizon: int, arms: int) -> Floats:
-    season = 1 + 0.6 * np.sin(math.tau * 4 * slots / horizon)
-    return 1 - (1 - _clicks(slots, horizon, arms)) * season
-
-
 def _valley(offsets: Floats) -> Floats:
     return (np.geomspace(0.3, 3, offsets.shape[-1]) * offsets**2).sum(-1)
 
@@ -128,19 +125,7 @@ def _cone(offsets: Floats) -> Floats:
 
 
 _SHORT, _LONG = delays("geometric", 100), delays("geometric", 2000)
-_CLICK_DELAYS = delays("lognormal", 2000)
 
-ARM_SCENARIOS: dict[str, dict[str, Any]] = {
-    "steady": {"mean_losses": _steady, "delays": _SHORT},
-    "clicks": {"mean_losses": _clicks, "delays": _CLICK_DELAYS},
-    "switches": {"mean_losses": _switches, "delays": delays("geometric", 500)},
-    "lost": {"mean_losses": _steady, "delays": delays("pareto", 50, lost=0.2)},
-    "time-out": {"mean_losses": _clicks, "delays": _CLICK_DELAYS, "window": 6000},
-    "level": {"mean_losses": _level, "delays": _SHORT},
-    "drift": {"mean_losses": _drift, "delays": _CLICK_DELAYS},
-    "riser": {"mean_losses": _riser, "delays": _SHORT},
-    "seasons": {"mean_losses": _seasons, "delays": _CLICK_DELAYS},
-}
 CONVEX_SCENARIOS: dict[str, dict[str, Any]] = {
     "bowl": {"delays": _SHORT},
     "noisy-bowl": {"delays": _SHORT, "noise": 0.01},
@@ -155,10 +140,11 @@ CONVEX_SCENARIOS: dict[str, dict[str, Any]] = {
 def scenario(
     name: str, size: int | None = None, horizon: int | None = None
 ) -> ArmScenario | ConvexScenario:
-    """A built-in scenario. `size` is its number of arms (10), or of dimensions (5)."""
+    """A built-in scenario. `size` is its number of arms, or of dimensions."""
     if name in ARM_SCENARIOS:
-        arms, horizon = _given(size, 10), _given(horizon, 200_000)
-        return ArmScenario(name=name, arms=arms, horizon=horizon, **ARM_SCENARIOS[name])
+        shape: dict[str, Any] = {"arms": 10, "horizon": 200_000} | ARM_SCENARIOS[name]
+        shape |= {"arms": _given(size, shape["arms"]), "horizon": _given(horizon, shape["horizon"])}
+        return ArmScenario(name=name, **shape)
     if name in CONVEX_SCENARIOS:
         dimensions, horizon = _given(size, 5), _given(horizon, 100_000)
         shape = CONVEX_SCENARIOS[name]

@@ -7,7 +7,6 @@ Arrays have a row for each seed.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +15,8 @@ from numpy.typing import NDArray
 from delayed_ops.config import Config
 from delayed_ops.learners.base import Floats
 from delayed_ops.runtime.engine import Engine
-from delayed_ops.serving.policy import Policy, draw
-from delayed_ops.simulation.scenarios import ArmScenario, ConvexScenario, Scenario, Slots
+from delayed_ops.serving.policy import Policy
+from delayed_ops.simulation.scenarios import ConvexScenario, Scenario, Slots
 
 Columns = dict[str, pa.Array | NDArray]
 _LUCK, _DELAYS = range(2)  # a seed's independent streams
@@ -32,7 +31,9 @@ def drawn_delays(scenario: Scenario, seed: int) -> Floats:
 
 
 class World(ABC):
-    def __init__(self, seeds: Sequence[int]) -> None:
+    def __init__(self, scenario: Scenario, seeds: Sequence[int]) -> None:
+        # An arm's own pace scales a slot's delay when it is served.
+        self.delays = np.array([drawn_delays(scenario, seed) for seed in seeds])
         self._rngs = [np.random.default_rng([seed, _LUCK]) for seed in seeds]
 
     @abstractmethod
@@ -48,51 +49,9 @@ class World(ABC):
         """The loss rows of these decisions, with the run and slot of each row."""
 
 
-class ArmWorld(World):
-    """Arm `a` plays the scenario's arm `roles[a]`, and fails where `luck` is below its mean."""
-
-    def __init__(self, scenario: ArmScenario, seeds: Sequence[int]) -> None:
-        super().__init__(seeds)
-        self._scenario, self._names = scenario, pa.array(scenario.arm_names)
-        self.roles = np.array([rng.permutation(scenario.arms) for rng in self._rngs])
-        self.luck = np.array([rng.random(scenario.horizon) for rng in self._rngs])
-        self.draws = [_policy_draws(learner_id(seed), scenario.horizon) for seed in seeds]
-        self._chances = np.full((len(seeds), scenario.arms), 1 / scenario.arms)
-        self._failed = np.zeros(self.luck.shape, bool)
-
-    def final_means(self, run: int) -> Floats:
-        """Each arm's mean loss in the last slot."""
-        return self._scenario.means_at(np.array([self._scenario.horizon - 1]))[0, self.roles[run]]
-
-    def adopt(self, runs: Slots, policies: pa.Table) -> None:
-        chances = policies["probabilities"].combine_chunks().flatten().to_numpy()
-        self._chances[runs] = chances.reshape(len(runs), -1)
-
-    def serve(self, slots: Slots) -> tuple[Columns, Floats]:
-        span = slice(slots[0], slots[-1] + 1)
-        edges = self._chances[:, :-1].cumsum(axis=1)
-        pairs = zip(edges, self.draws, strict=True)
-        arms = np.array([edge.searchsorted(draws[span], "right") for edge, draws in pairs])
-        runs = np.arange(len(arms))[:, None]
-        means = self._scenario.means_at(slots)
-        served_means = means[slots - slots[0], self.roles[runs, arms]]
-        self._failed[:, span] = self.luck[:, span] < served_means
-        columns = {
-            "arm": pa.DictionaryArray.from_arrays(arms.ravel().astype(np.int32), self._names),
-            "probability": self._chances[runs, arms].ravel(),
-        }
-        return columns, served_means - means.min(axis=1)
-
-    def outcomes(self, runs: Slots, slots: Slots) -> tuple[Slots, Slots, Columns]:
-        failed = self._failed[runs, slots]
-        if self._scenario.window is None:
-            return runs, slots, {"loss": failed.astype(np.float64)}
-        return runs[~failed], slots[~failed], {"reward": np.ones((~failed).sum())}
-
-
 class ConvexWorld(World):
     def __init__(self, scenario: ConvexScenario, seeds: Sequence[int], config: Config) -> None:
-        super().__init__(seeds)
+        super().__init__(scenario, seeds)
         self._scenario, self._probes = scenario, scenario.dimensions + 1
         # Two directions at right angles, in whose plane the best point turns.
         axes = np.array([rng.normal(size=(scenario.dimensions, 2)) for rng in self._rngs])
@@ -128,8 +87,3 @@ class ConvexWorld(World):
             "probe": np.tile(np.arange(self._probes), len(runs)),
         }
         return runs.repeat(self._probes), slots.repeat(self._probes), columns
-
-
-@lru_cache(maxsize=64)
-def _policy_draws(learner: str, horizon: int) -> Floats:
-    return np.array([draw(learner, str(slot)) for slot in range(horizon)])

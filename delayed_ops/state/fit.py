@@ -9,6 +9,7 @@ from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError
 
 _LONGEST_SHOWN = 120
+_UPGRADES = "learner states upgraded"  # the earlier versions that the learner can take
 
 
 def terms_of(config: Config, join_only: bool = False) -> dict[str, str]:
@@ -23,6 +24,8 @@ def terms_of(config: Config, join_only: bool = False) -> dict[str, str]:
             algorithm.shared_size,
             algorithm.row_size,
         ]
+        if oldest := getattr(algorithm, "oldest_state_version", None):
+            terms[_UPGRADES] = list(range(oldest, algorithm.state_version))
     terms["transform"] = "JoinDelayedLosses" if join_only else "LearnFromDelayedLosses"
     return {name: _shown(value) for name, value in terms.items()}
 
@@ -30,6 +33,9 @@ def terms_of(config: Config, join_only: bool = False) -> dict[str, str]:
 def check_fit(
     saved: Mapping[str, str], wanted: Mapping[str, str], free: Sequence[str] = ()
 ) -> None:
+    free = [*free, _UPGRADES]
+    if json.loads(saved.get("learner state", "[0]"))[0] in json.loads(wanted.get(_UPGRADES, "[]")):
+        free.append("learner state")
     differing = [name for name in saved if name not in free and saved[name] != wanted.get(name)]
     if len(differing) > 1 and "learner state" in differing:
         differing.remove("learner state")  # it follows from the other one

@@ -1,7 +1,7 @@
 """Bringing what an earlier release stored up to the current format, as it is read.
 
 Each function takes the format version that the data was written in. A learner's own numbers are
-migrated by the learner: see `Learner.oldest_state_version`.
+migrated by the learner: see `ArmLearner.upgrade`.
 """
 
 from typing import Any

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from delayed_ops.simulation import Comparison
     from delayed_ops.simulation.scenarios import ArmScenario, ConvexScenario
 
+_NOT_WITH_CONTEXT = ("size", "delay", "lost", "window", "min_share")
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     world = parser.add_argument_group("the world")
@@ -22,12 +24,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--scenario",
         metavar="NAME",
         help="with arms: steady (default), clicks, switches, lost, time-out, level, drift, riser, "
-        "seasons; convex: bowl, noisy-bowl, slow-noisy-bowl, valley, noisy-valley, cone, orbit",
+        "seasons, carts, sign-ups, purchases, turnover, five-offered, withheld, stories, "
+        "slow-best, on-arrival, premium, evening, broken, churn, amounts, fatigue, wander, "
+        "day-and-night, outage, close-race, few-hits, leader-breaks, free-trial; "
+        "with context: catalogue, catalogue-clicks, age-bands, embeddings, tags, segments, "
+        "segments-drift, no-signal; "
+        "convex: bowl, noisy-bowl, slow-noisy-bowl, valley, noisy-valley, cone, orbit",
     )
     add("--rates", type=_rates, metavar="R,R,...", help="your own arms' chances of success")
     add = world.add_argument
-    add("--arms", "--dimensions", dest="size", type=int, metavar="K", help="10 arms, 5 dimensions")
-    add("--horizon", type=int, metavar="T", help="decisions in a run (200,000; convex 100,000)")
+    add("--arms", "--dimensions", dest="size", type=int, metavar="K", help="the scenario's size")
+    add("--horizon", type=int, metavar="T", help="decisions in a run (the scenario's)")
     add(
         "--delay",
         type=_delay,
@@ -41,12 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--learners",
         type=names,
         metavar="A,B,...",
-        help="built-in learners, module:Class, exp3, epsilon-greedy, thompson (all that fit)",
+        help="built-in learners, module:Class, exp3, epsilon-greedy, thompson, "
+        "or thompson- with discounted, pending, corrected or normal (all that fit)",
     )
     add("--param", type=param, action="append", metavar="NAME=VALUE", help="of the first learner")
     add("--seeds", type=int, default=5, metavar="N", help="runs of each learner (5)")
     add("--first-seed", type=int, default=0, metavar="N", help="the others follow it (0)")
     add("--tick", type=int, default=500, metavar="SLOTS", help="decisions between policies (500)")
+    add("--min-share", type=float, metavar="SHARE", help="the least probability of every arm")
     add(
         "--output",
         type=Path,
@@ -56,22 +65,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from delayed_ops.simulation import compare, write_logs
+    from delayed_ops.simulation import compare, contextual, write_logs
 
-    world, params = _scenario(args), without_repeats("--param", args.param or [])
-    if args.output:
-        args.output.mkdir(parents=True, exist_ok=True)  # before the wait, in case it fails
+    params, output = without_repeats("--param", args.param or []), args.output
+    if output:
+        output.mkdir(parents=True, exist_ok=True)  # before the wait, in case it fails
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    comparison = compare(world, args.learners, params, seeds=seeds, tick=args.tick)
-    _print(comparison, len(seeds))
-    if args.output:
-        comparison.plot(args.output / "regret.png")
-        (args.output / "regret.json").write_text(json.dumps(comparison.summary(), indent=2) + "\n")
+    if args.scenario in contextual.SCENARIOS:
+        if any(getattr(args, name) is not None for name in _NOT_WITH_CONTEXT):
+            raise SettingsError("a scenario with context takes only --horizon to change its world")
+        runs = {"horizon": args.horizon, "seeds": seeds, "tick": args.tick, "logs": output}
+        _show(contextual.compare_contextual(args.scenario, args.learners, params, **runs), output)
+        return 0
+    world, serving = _scenario(args), {"tick": args.tick, "min_share": args.min_share}
+    comparison = compare(world, args.learners, params, seeds=seeds, **serving)
+    _show(comparison, output)
+    if output:
         first = next(iter(comparison.regret))
-        logs = write_logs(world, args.output, first, params, seed=seeds[0], tick=args.tick)
-        replay = [*logs.replay_arguments, "--output", str(args.output / "replay")]
-        print(f"The plot is {args.output / 'regret.png'}. To replay {first}'s first run:")
-        print(f"  delayed-ops replay {shlex.join(replay)}")
+        logs = write_logs(world, output, first, params, seed=seeds[0], **serving)
+        replay = [*logs.replay_arguments, "--output", str(output / "replay")]
+        print(f"To replay {first}'s first run:\n  delayed-ops replay {shlex.join(replay)}")
     return 0
 
 
@@ -100,18 +113,22 @@ def _scenario(args: argparse.Namespace) -> "ArmScenario | ConvexScenario":
     return replace(world, window=args.window)
 
 
-def _print(comparison: "Comparison", seeds: int) -> None:
+def _show(comparison: "Comparison", output: Path | None) -> None:
     from rich.console import Console
     from rich.table import Column, Table
     from rich.text import Text
 
-    world = comparison.scenario
+    world, seeds = comparison.scenario, len(next(iter(comparison.regret.values())))
     print(f"Regret in {world.name} after {world.horizon:,} decisions, over {seeds} seeds:")
     headings = ("mean", "standard error", "median", "worst")
     table = Table("learner", *(Column(heading, justify="right") for heading in headings), box=None)
     for learner, figures in comparison.summary().items():
         table.add_row(Text(learner), *("" if x is None else f"{x:,.1f}" for x in figures.values()))
     Console().print(table)
+    if output:
+        comparison.plot(output / "regret.png")
+        (output / "regret.json").write_text(json.dumps(comparison.summary(), indent=2) + "\n")
+        print(f"The plot is {output / 'regret.png'}.")
 
 
 def _rates(text: str) -> list[float]:

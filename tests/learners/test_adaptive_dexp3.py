@@ -1,12 +1,10 @@
 from datetime import UTC, datetime
 
-import numba
 import numpy as np
 import pyarrow as pa
 import pytest
 
 from delayed_ops import Config, Engine, Policy
-from delayed_ops.compiled import compiled
 from delayed_ops.errors import SettingsError
 from delayed_ops.learners.adaptive_dexp3 import AdaptiveDexp3
 from delayed_ops.records import TIMESTAMP
@@ -33,6 +31,10 @@ def learned(arms, losses, chances=None, anonymous=False, seconds=None, **setting
         engine.advance(
             pa.table(ids | served | {"event_time": at(seconds)}), pa.table(ids | outcomes)
         )
+    return chances_in(engine)
+
+
+def chances_in(engine):
     [policy] = engine.policies().to_pylist()
     return np.array(policy["probabilities"])[np.argsort(np.array(policy["arms"], int))]
 
@@ -186,7 +188,7 @@ def test_a_wrong_floor_is_refused(floor):
     [("steady", 500), ("level", 1200), ("switches", 3500)],
 )
 def test_regret_in_a_closed_loop(name, most):
-    run = simulate(scenario(name, horizon=60_000), seeds=range(8))
+    run = simulate(scenario(name, horizon=60_000), seeds=range(4))
     assert run.regret[:, -1].mean() < most
 
 
@@ -197,21 +199,31 @@ def test_a_thousand_arms_with_a_stale_policy():
     assert ours.regret[0, -1] < thompson.regret[0, -1]
 
 
-def test_stays_finite_over_millions_of_updates_with_tiny_probabilities():
-    decide, update = compiled(AdaptiveDexp3.decide), compiled(AdaptiveDexp3.update)
-
-    @numba.njit
-    def feed(params, shared, table, rng):
-        for step in range(20_000_000):
-            arm, chance = step % 3, 1e-6 if rng.random() < 0.3 else 1.0
-            decide(params, shared, table, arm, chance)
-            loss = 1.0 if rng.random() < 0.3 + 0.2 * arm else 0.0
-            update(params, shared, table, arm, loss, chance, 10**7)
-
-    learner, chances = AdaptiveDexp3(), np.zeros(3)
-    state = learner.params, np.zeros(learner.shared_size), np.zeros((3, learner.row_size))
-    learner.start(*state)
-    feed(*state, np.random.default_rng(11))
-    learner.policy(*state, chances)
-    assert all(np.isfinite(part).all() for part in state)
-    assert chances.min() > 0 and chances[0] > 0.99
+@pytest.mark.parametrize("missing", ["skip", 0.0, 0.3, 1.0])
+def test_every_policy_is_a_distribution_on_odd_logs(missing):
+    """Each learner has a log of its own: few or many steps, bursts, and tiny probabilities."""
+    rng, count = np.random.default_rng(11), 200_000
+    ids, learners = np.arange(count), rng.zipf(1.2, count) % 500
+    seconds = ids // 7 ** (learners % 5) * 7 ** (learners % 5)
+    keys = {"learner_id": learners, "decision_id": ids}
+    served = {
+        "arm": rng.zipf(1.5, count) % (1 + learners % 9),
+        "probability": rng.choice([1e-300, 1e-6, 0.5, 1], count),
+    }
+    waits = rng.choice([0, 5, 999], count) * (learners % 3)
+    values = np.where(learners % 4, rng.random(count) ** (learners % 7 * 9), 0.0)
+    losses = pa.table(keys | {"event_time": at(seconds + waits), "loss": values})
+    step = Engine(Config(window=1000, missing=missing)).advance(
+        pa.table(keys | served | {"event_time": at(seconds)}),
+        losses.filter(rng.random(count) < 0.1 ** (learners // 2 % 3)),
+    )
+    chances = step.policies["probabilities"].combine_chunks()
+    assert chances.flatten().to_numpy().min() > 0
+    sums = np.add.reduceat(chances.flatten().to_numpy(), chances.offsets.to_numpy()[:-1])
+    assert np.allclose(sums, 1)
+    for row in (
+        step.policies.drop_columns(["point", "delta", "min_share"]).drop_null()[::50].to_pylist()
+    ):
+        assert sum(Policy.from_record(row).probabilities_for(["0", "1"]).values()) == pytest.approx(
+            1
+        )

@@ -48,7 +48,8 @@ SETTINGS = {
 
 
 def test_every_built_in_learner_is_covered():
-    assert set(BUILT_IN) <= {learner for learner, _ in SETTINGS.values()}
+    with_loops_of_their_own = {"one-point", "contextual"}
+    assert set(BUILT_IN) - with_loops_of_their_own <= {name for name, _ in SETTINGS.values()}
 
 
 @pytest.fixture(scope="module", params=SETTINGS)
@@ -94,7 +95,8 @@ def test_it_finds_the_best(loop):
 def test_every_policy_can_be_served(loop):
     config, ticks, _ = loop
     rows = published(ticks).to_pylist()
-    assert len(rows) == 58
+    # The default learner also publishes when it first sees its arms.
+    assert len(rows) == 58 + (config.learner == "adaptive-dexp3")
     for row in rows:
         if config.family.has_arms:
             assert min(row["probabilities"]) > 0 and sum(row["probabilities"]) == pytest.approx(1)
