@@ -16,11 +16,12 @@ def size(item):
 
 class Bag:
     def __init__(self):
-        self.items, self.bytes_moved = [], 0
+        self.items, self.bytes_moved, self.bytes_written = [], 0, 0
 
     def add(self, item):
         self.items.append(item)
         self.bytes_moved += size(item)
+        self.bytes_written += size(item)
 
     def read(self):
         self.bytes_moved += sum(map(size, self.items))
@@ -44,6 +45,7 @@ class KeyDriver:
         self.plan = Plan(config, Layout(), False, streaming=True, until=None)
         self.states = self.cell, self.inbox, self.journal, _ = Cell(), Bag(), Bag(), Bag()
         self.timer_at = None
+        self.commits = []  # the bytes that each firing wrote and gave
 
     @property
     def bytes_moved(self):
@@ -75,5 +77,9 @@ class KeyDriver:
             dofn.process(element, *self.states, self)
         while self.timer_at is not None and self.timer_at <= Timestamp(micros=watermark):
             now, self.timer_at = self.timer_at, None
-            outputs += dofn.advance("0", now, *self.states, self)
+            before = sum(state.bytes_written for state in self.states)
+            given = list(dofn.advance("0", now, *self.states, self))
+            written = sum(state.bytes_written for state in self.states) - before
+            self.commits.append(written + sum(output.nbytes for output in given))
+            outputs += given
         return outputs

@@ -1,15 +1,22 @@
 """What a key keeps in Beam state, and how much of it a tick reads and writes."""
 
+import random
 from dataclasses import replace
 
+import apache_beam as beam
 import pyarrow as pa
 import pytest
 
+from delayed_ops import Engine, LearnFromDelayedLosses
 from delayed_ops.errors import SettingsError
+from delayed_ops.runtime import bag_journal, shard
 from delayed_ops.state import codec
-from delayed_ops.transforms import messages
+from delayed_ops.transforms import WriteState, key_group, messages
 from delayed_ops.transforms.cache import CACHE
+from tests import compare
 from tests.key_driver import KeyDriver
+from tests.logs import at, random_log
+from tests.running import run
 from tests.steady_traffic import TICK, SteadyTraffic
 
 
@@ -66,7 +73,7 @@ def test_a_key_rebuilt_from_its_journal_gives_the_same_outputs():
     for number in range(30):
         decisions, losses, end = traffic.tick(number)
         elements = staying.packed(decisions, losses, end)
-        CACHE.take(moving.plan, "0", None)
+        CACHE.take((moving.plan.identity, "0"), None)
         kept, rebuilt = (
             [(name, sorted(map(str, t.to_pylist()))) for out in outputs for name, t in out.tables]
             for outputs in (
@@ -94,3 +101,57 @@ def test_a_running_key_ignores_a_starting_state():
     learners = pa.table({"learner_id": ["0"], "real_slots": [7], "updates": [7]})
     driver.deliver(messages.by_key_group(1, "learners", learners), 0)
     assert driver.inbox.items == []
+
+
+def rows_of(outputs):
+    return sorted(
+        (name, str(row)) for out in outputs for name, t in out.tables for row in t.to_pylist()
+    )
+
+
+@pytest.mark.parametrize("moves", [0, 0.3, 1])
+def test_no_firing_writes_or_gives_more_than_a_step_however_much_is_pending(moves, monkeypatch):
+    traffic, rng = SteadyTraffic(per_tick=400, window_ticks=10), random.Random(0)
+    # Ten ticks on time, a backlog of twenty, and then on time again.
+    ticks = [traffic.tick(number) for number in range(45)]
+    deliveries = [(tick, 0 if 10 <= n < 30 else tick[2] + 5000) for n, tick in enumerate(ticks)]
+
+    def feed(driver):
+        return [
+            out for tick, mark in deliveries for out in driver.deliver(driver.packed(*tick), mark)
+        ]
+
+    expected = rows_of(feed(KeyDriver(traffic.config)))
+    monkeypatch.setattr(codec, "MAX_BLOB_BYTES", 20_000)
+    monkeypatch.setattr(bag_journal, "_SNAPSHOT_BYTES_A_STEP", 40_000)
+    monkeypatch.setattr(key_group, "_FIRING_BYTES", 40_000)
+    monkeypatch.setattr(shard, "_STRETCH_ROWS", 200)
+    monkeypatch.setattr(shard, "_SAMPLE_SPACING", 10)
+    take = CACHE.take
+    monkeypatch.setattr(CACHE, "take", lambda *a: None if rng.random() < moves else take(*a))
+    driver = KeyDriver(traffic.config)
+
+    assert rows_of(feed(driver)) == expected
+    assert sum(driver.item_sizes) > 250_000 > 150_000 > max(driver.commits)
+    assert sum(driver.item_sizes) < 400 * 400 * 10  # bytes for each open decision
+
+
+def test_rows_after_a_replays_cut_go_to_the_state_and_never_to_the_driver(
+    tmp_path, monkeypatch, tiny_thresholds
+):
+    log, taken, add = random_log(5, size=150, key_groups=2), [], shard.Shard.add
+    cut = at(10)
+
+    def build(pipeline):
+        inputs = pipeline | "D" >> beam.Create(log.decisions), pipeline | beam.Create(log.losses)
+        out = inputs | LearnFromDelayedLosses(log.config, until=cut)
+        _ = out.state | WriteState(tmp_path)
+        return out
+
+    with monkeypatch.context() as patch:
+        patch.setattr(shard.Shard, "add", lambda *args: taken.append(args[2]) or add(*args))
+        first = run(build)["slots"]
+
+    assert max(time for rows in taken for time in rows["event_time"].to_pylist()) <= cut
+    later = Engine.load(tmp_path).advance().slots.to_pylist()
+    compare.assert_same_slots(first + later, log.replayed().slots)

@@ -1,11 +1,14 @@
 """The stream job from its messages to its files and policies, with stand-ins for the topics."""
 
 import io
+import itertools
 import json
 import random
 import sys
+import time
 from base64 import b64decode
 from datetime import datetime
+from types import SimpleNamespace
 
 import apache_beam as beam
 import fastavro
@@ -13,15 +16,17 @@ import pytest
 from apache_beam.testing.test_stream import TestStream
 from delayed_ops.pipelines.cli import main
 from delayed_ops.pipelines.runners import running
-from delayed_ops.pipelines.stream import files, topics
+from delayed_ops.pipelines.stream import policies, topics
 
-from delayed_ops import Engine, Policy
+from delayed_ops import Config, Engine, Policy, load_policies
+from delayed_ops.io import sink
 from delayed_ops.io.outputs import read_output
 from delayed_ops.records import avro_schema
 from tests.logs import at, decision, loss
 
 WINDOW = ["--window=1h", "--publish-every=10", "--lateness=0", "--key-groups=2"]
 SETTINGS = [*WINDOW, "--outcome=loss"]
+LOCAL = "--runner=DirectRunner"
 PUBLISHED = []  # The local runner's workers are threads of this process.
 
 
@@ -39,7 +44,7 @@ def publish(keyed):
     PUBLISHED.append(keyed)
 
 
-class StandIn(topics.Topic):
+class StandIn(topics.Connector):
     def __init__(self, name, script):
         self.name, self.script = name, script
 
@@ -87,7 +92,7 @@ def stream(tmp_path, monkeypatch):
         PUBLISHED.clear()
         monkeypatch.setattr(topics, "open_topic", lambda name, *_: StandIn(name, script))
         names = ["--decisions=decisions", "--losses=losses", "--policies=policies"]
-        assert main(["stream", *names, f"--output={tmp_path}", *map(str, arguments)]) == 0
+        assert main(["stream", *names, f"--output={tmp_path}", LOCAL, *map(str, arguments)]) == 0
         return [read_output(tmp_path, name).to_pylist() for name in ("slots", "rejected")]
 
     return stream
@@ -128,7 +133,7 @@ def test_a_file_is_written_once_it_is_old_enough(stream, tmp_path):
 
 
 def test_a_file_is_written_once_it_is_large_enough(stream, tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_FILE_BYTES", 1)
+    monkeypatch.setattr(sink, "FILE_BYTES", 1)
     stream([pair("d1", 1), 100, pair("d2", 200), 300], *SETTINGS)
     assert len(list((tmp_path / "slots").iterdir())) == 2
 
@@ -156,7 +161,7 @@ def test_policies_are_keyed_by_learner_and_can_be_served(stream, format):
 
     assert {key for key, _ in PUBLISHED} == {b"shop"}
     schema = avro_schema("policies")
-    policies = [
+    served = [
         Policy.from_record(
             json.loads(data)
             if format == "json"
@@ -164,8 +169,9 @@ def test_policies_are_keyed_by_learner_and_can_be_served(stream, format):
         )
         for _, data in PUBLISHED
     ]
-    assert [policy.version for policy in policies] == [1, 2, 2]  # the last is the final one
-    assert policies[-1].choose("next").arm == "a"
+    versions = [policy.version for policy in served]
+    assert versions[0] < versions[1] <= versions[2] and len(versions) == 3  # with the final one
+    assert served[-1].choose("next").arm == "a"
 
 
 def test_unreadable_json_is_rejected_with_its_bytes_and_spoils_no_other_message(stream):
@@ -251,7 +257,7 @@ def test_confluent_messages_are_read_with_the_schema_of_their_id(stream, tmp_pat
     ("arguments", "message"),
     [
         (["--losses=clicks"], "neither kafka://"),
-        (["--losses=kafka://localhost:9092/clicks"], "--expansion-service"),
+        (["--losses=kafka://localhost:9092/clicks"], "leave --runner out"),
         (["--runner=FlinkRunner"], "only on Dataflow"),
         (["--loss-schema=x.avsc"], "--message-format"),
         (["--message-format=avro", f"--loss-schema={__file__}"], "not an Avro schema"),
@@ -273,7 +279,7 @@ def test_a_wrong_call_is_explained(arguments, message, tmp_path, capsys, monkeyp
         "--losses=pubsub://projects/project/subscriptions/s",
         "--policies=pubsub://projects/project/topics/t",
     ]
-    assert main(["stream", *sound, f"--output={tmp_path}", *arguments]) == 2
+    assert main(["stream", *sound, f"--output={tmp_path}", LOCAL, *arguments]) == 2
     assert message in capsys.readouterr().err
 
 
@@ -306,3 +312,54 @@ def test_a_stream_on_flink_has_checkpoints_and_the_state_cache(given, interval):
 def test_the_package_goes_to_workers_that_may_lack_it(flags, shipped):
     packages = running.pipeline_options(flags).get_all_options()["extra_packages"]
     assert bool(packages) == shipped
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--worker_machine_type=n2-standard-4", "--disk_type", "pd-ssd", "--no_use_public_ips"],
+        ["--auto_watermark_interval", "100", "--unaligned_checkpoint_enabled"],
+    ],
+)
+def test_beams_flags_are_taken_in_each_spelling(flags):
+    running.pipeline_options(flags)
+    for wrong in ("--worker_machine", "--windw=1h"):
+        with pytest.raises(ValueError, match=f"{wrong} is not an option"):
+            running.pipeline_options([*flags, wrong])
+
+
+def test_the_folder_has_a_summary_from_the_start_and_the_latest_policies(
+    stream, tmp_path, monkeypatch
+):
+    at_start, run_to_end = [], running.run_to_end
+    summary = tmp_path / "summary.json"
+    monkeypatch.setattr(
+        running, "run_to_end", lambda p: at_start.append(summary.read_text()) or run_to_end(p)
+    )
+    stream([pair("d1", 1), 100, pair("d2", 200), 300], *SETTINGS)
+
+    told = json.loads(at_start[0])
+    assert (told["stream"], told["family"], told["settings"]["window"]) == (True, "arms", 3600)
+    assert load_policies(tmp_path)["shop"].version == json.loads(PUBLISHED[-1][1])["version"]
+
+
+def test_a_quiet_learner_is_published_after_a_start_and_then_from_time_to_time(
+    stream, tmp_path, monkeypatch
+):
+    engine = Engine(Config(window=3600, publish_every=10))
+    engine.advance([decision("q", 1, learner="quiet")], [loss("q", 2, learner="quiet")])
+    engine.save(tmp_path / "start")
+
+    def times_published(steps):
+        stream(steps, f"--start-from={tmp_path / 'start'}", *WINDOW)
+        rows = [json.loads(data) for key, data in PUBLISHED if key == b"quiet"]
+        assert all(row["probabilities"] == [1] for row in rows)
+        return len(rows)
+
+    # The drain publishes each learner too, and the steps before it let the timers fire.
+    steps = [100, 101, 102, None, 103, 104, 105]
+    assert times_published(steps) == 2
+    monkeypatch.setattr(policies, "_REPEAT_SECONDS", 0)
+    clock = itertools.count(time.time(), 50)  # so that the repeats come to an end
+    monkeypatch.setattr(policies, "time", SimpleNamespace(time=lambda: next(clock)))
+    assert times_published(steps) > 2

@@ -146,14 +146,18 @@ def test_a_loss_is_joined_and_a_quiet_learners_window_closes_while_the_stream_ru
 def test_a_backlog_is_learned_many_ticks_at_a_time(monkeypatch):
     firings, tick = [], key_group.JoinAndLearn._tick
     monkeypatch.setattr(
-        key_group.JoinAndLearn, "_tick", lambda *args: firings.append(1) or tick(*args)
+        key_group.JoinAndLearn,
+        "_tick",
+        lambda dofn, key: (
+            firings.append((key.header.watermark - START) // SECOND) or tick(dofn, key)
+        ),
     )
     rows = [
         row for n in range(200) for row in (decided(f"d{n}", 10 * n), lost(f"d{n}", 10 * n + 1))
     ]
     out = run_stream(LearnFromDelayedLosses(config(key_groups=1)), [rows, T0 + 5000])
     assert len([policy for policy in out["policies"] if not policy["final"]]) == 200
-    assert len(firings) < 10
+    assert len(firings) < 10, firings
 
 
 def test_a_tick_is_published_without_waiting_for_the_next_loss():

@@ -23,7 +23,7 @@ from delayed_ops.state import codec
 from delayed_ops.state.fit import check_fit
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.tally import Tally
-from delayed_ops.times import BEFORE_ALL, NEVER
+from delayed_ops.times import BEFORE_ALL, NEVER, SECOND
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.cache import CACHE
 from delayed_ops.transforms.last_rounds import LastRounds, Round
@@ -154,7 +154,7 @@ class JoinAndLearn(DoFn):
 
     def _tick(self, key: _Key) -> Iterator[Any]:
         header, arrived, intake = key.header, key.arrivals(), Output()
-        loaded = CACHE.take(self._plan, key.name, header.token) or self._load(key, arrived)
+        loaded = self._cached(key) or self._load(key, arrived)
         driver, shard = loaded.driver, loaded.driver.shard
         if not header.arrivals_in_journal:
             for blob in arrived:
@@ -187,7 +187,7 @@ class JoinAndLearn(DoFn):
             self._wake_for(header, header.watermark)
         elif header.done_until >= header.cut:
             self._wake_for(header, shard.late_loss_instant())
-        header.token = CACHE.put(self._plan, key.name, loaded)
+        self._cache(key, loaded)
 
     def _all_rounds(self, key: _Key) -> Iterator[Any]:
         while key.header.ending:
@@ -197,7 +197,7 @@ class JoinAndLearn(DoFn):
         """The inbox stays where it is until all rounds are done, so any can be redone."""
         plan, header, intake = self._plan, key.header, Output()
         done = Round(header.done_until, header.passed_on)
-        rounds = CACHE.take(plan, key.name, header.token)
+        rounds = self._cached(key)
         if not isinstance(rounds, LastRounds):
             arrived, tally = key.arrivals(), Tally() if header.rounds else intake.tally
             driver = (rounds or self._load(key, arrived)).driver
@@ -218,8 +218,15 @@ class JoinAndLearn(DoFn):
         else:
             header.done_until, header.passed_on = done.done_until, done.passed_on
             header.rounds += 1
-            header.token = CACHE.put(plan, key.name, rounds)
+            self._cache(key, rounds)
             self._commit(key)
+
+    def _cached(self, key: _Key) -> Any:
+        return CACHE.take((self._plan.identity, key.name), key.header.token)
+
+    def _cache(self, key: _Key, held: Loaded | LastRounds) -> None:
+        seconds = self._plan.config.tick_micros / SECOND
+        key.header.token = CACHE.put((self._plan.identity, key.name), held, seconds)
 
     def _load(self, key: _Key, arrived: list[bytes]) -> Loaded:
         plan = self._plan

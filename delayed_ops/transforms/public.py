@@ -105,6 +105,8 @@ class LearnFromDelayedLosses(beam.PTransform):
         match inputs:
             case [None, losses]:
                 inputs = losses
+            case [beam.PCollection(), beam.PCollection()]:
+                inputs = tuple(inputs)  # Beam would take a list for the elements themselves.
             case {"decisions": None, **others}:
                 inputs = others
         return super().__ror__(inputs, label)

@@ -6,6 +6,7 @@ import re
 import shutil
 import tempfile
 import warnings
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib import import_module
 
@@ -30,25 +31,22 @@ from apache_beam.options.pipeline_options import (  # noqa: E402
 # It needs no network, and passes elements on without copying them.
 LOCAL_RUNNER = "BundleBasedDirectRunner"
 # Flink's job server declares these, so the Python SDK learns of them only once it is connected.
-_JOB_SERVER_OPTIONS = {
-    "allow_non_restored_state",
-    "checkpoint_timeout_millis",
-    "checkpointing_interval",
-    "checkpointing_mode",
-    "execution_mode_for_batch",
-    "execution_retry_delay",
-    "externalized_checkpoints_enabled",
-    "flink_conf_dir",
-    "max_bundle_size",
-    "max_bundle_time_mills",
-    "min_pause_between_checkpoints",
-    "number_of_execution_retries",
-    "retain_externalized_checkpoints_on_cancellation",
-    "savepoint_path",
-    "shutdown_sources_after_idle_ms",
-    "state_backend",
-    "state_backend_storage_path",
-}
+_JOB_SERVER_OPTIONS = set(
+    """
+    allow_non_restored_state attached_mode auto_balance_write_files_sharding_enabled
+    auto_watermark_interval checkpoint_timeout_millis checkpointing_interval checkpointing_mode
+    disable_metrics enable_stable_input_drain execution_mode_for_batch execution_retry_delay
+    externalized_checkpoints_enabled fail_on_checkpointing_errors faster_copy
+    file_input_split_max_size_m_b files_to_stage finish_bundle_before_checkpointing flink_conf_dir
+    force_slot_sharing_group force_unaligned_checkpoint_enabled job_check_interval_in_secs
+    latency_tracking_interval max_bundle_size max_bundle_time_mills max_parallelism
+    min_pause_between_checkpoints num_concurrent_checkpoints number_of_execution_retries
+    object_reuse operator_chaining re_iterable_group_by_key_result report_checkpoint_duration
+    retain_externalized_checkpoints_on_cancellation savepoint_path shutdown_sources_after_idle_ms
+    source_static_split_threshold_mb state_backend state_backend_factory state_backend_storage_path
+    unaligned_checkpoint_enabled
+    """.split()  # noqa: SIM905
+)
 # Beam leaves the state cache and Flink's checkpoints off.
 _STREAM_DEFAULTS = ["--streaming", "--max_cache_memory_usage_mb=256"]
 _FLINK_STREAM_DEFAULTS = [
@@ -63,11 +61,11 @@ _OWN_DEPENDENCIES = {"setup_file", "sdk_container_image", "environment_config"}
 
 def pipeline_options(flags: Sequence[str], streaming: bool = False) -> PipelineOptions:
     """Refuse what Beam would ignore, and name the local engine where no other is asked for."""
-    known = PipelineOptions([]).get_all_options().keys() if flags else set()
-    _refuse_unknown(flags, known | _JOB_SERVER_OPTIONS)
+    if flags:
+        _refuse_unknown(flags)
     options = PipelineOptions(list(flags))
     if streaming:  # Of an option that is given twice, the last counts.
-        flink = _FLINK_STREAM_DEFAULTS if _runner_is(options, "flink", "portable") else []
+        flink = _FLINK_STREAM_DEFAULTS if is_flink(options) else []
         options = PipelineOptions([*_STREAM_DEFAULTS, *flink, *flags])
     standard = options.view_as(StandardOptions)
     given = options.get_all_options(drop_default=True) if flags else {}
@@ -97,6 +95,23 @@ def is_local(options: PipelineOptions) -> bool:
 
 def is_dataflow(options: PipelineOptions) -> bool:
     return _runner_is(options, "dataflow")
+
+
+def is_flink(options: PipelineOptions) -> bool:
+    """A job server that is named only by its address is taken for Flink's."""
+    return _runner_is(options, "flink", "portable")
+
+
+def is_dry_run(options: PipelineOptions) -> bool:
+    return is_dataflow(options) and bool(options.view_as(TestOptions).dry_run)
+
+
+def require_shared(output: str, options: PipelineOptions) -> None:
+    if is_dataflow(options) and "://" not in output:
+        raise errors.SettingsError(
+            f"--output {output} is local, so Dataflow's workers would write it to disks that are "
+            "deleted with them: give a gs:// folder"
+        )
 
 
 def _runner_is(options: PipelineOptions, *families: str) -> bool:
@@ -154,22 +169,19 @@ def run_to_end(pipeline: beam.Pipeline) -> None:
         if failed_call := re.search(r"(\[Errno \d+\] .*?)(?: \[while running|$)", text, re.M):
             raise OSError(failed_call[1]) from error  # a full disk, say
         raise
-    if pipeline.options.view_as(TestOptions).dry_run and is_dataflow(pipeline.options):
+    if is_dry_run(pipeline.options):
         print("The job translates for Dataflow. This was a dry run, so nothing was submitted.")
         raise SystemExit(0)
     if state not in ("DONE", "DRAINED", "UPDATED"):
         raise errors.DelayedOpsError(f"the job ended in the state {state}")
 
 
-def _refuse_unknown(flags: Sequence[str], known: set[str]) -> None:
-    takes_value = False
-    for flag in flags:
-        name = flag.partition("=")[0].removeprefix("--")
-        if flag.startswith("--"):
-            # Beam has singular and negated spellings of some options.
-            wrong = not known & {name, f"{name}s", name.removeprefix("no_")}
-        else:
-            wrong = not takes_value
-        if wrong:
+def _refuse_unknown(flags: Sequence[str]) -> None:
+    parsers: list[ArgumentParser] = []
+    PipelineOptions([]).get_all_options(add_extra_args_fn=parsers.append)
+    parsers[0].allow_abbrev, takes_value = False, False
+    for flag in parsers[0].parse_known_args(flags)[1]:
+        is_name = flag.startswith("--")
+        if not (flag[2:].partition("=")[0] in _JOB_SERVER_OPTIONS if is_name else takes_value):
             raise errors.SettingsError(f"{flag} is not an option of delayed-ops or of Beam")
-        takes_value = flag.startswith("--") and "=" not in flag
+        takes_value = is_name and "=" not in flag

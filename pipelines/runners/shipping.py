@@ -12,7 +12,9 @@ def write_wheel(folder: str) -> str:
     installed = metadata.distribution("delayed-ops")
     name = f"delayed_ops-{installed.version}"
     fields = ["Metadata-Version: 2.1", "Name: delayed-ops", f"Version: {installed.version}"]
-    fields += [f"Requires-Dist: {need}" for need in installed.requires or () if "extra" not in need]
+    # Workers install no extras, and those that read Kafka need its client.
+    needs = (need.removesuffix('; extra == "kafka"') for need in installed.requires or ())
+    fields += [f"Requires-Dist: {need}" for need in needs if "extra ==" not in need]
     contents = {
         f"{name}.dist-info/METADATA": "\n".join(fields).encode(),
         f"{name}.dist-info/WHEEL": b"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any",

@@ -1,7 +1,8 @@
 """From messages to the operator's input. No message can fail the job."""
 
-from base64 import b64encode
-from collections.abc import Iterator
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,36 +10,58 @@ import apache_beam as beam
 from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, Timestamp
-from delayed_ops.pipelines.stream.formats import MessageFormat
+from delayed_ops.pipelines.stream.drain import Drain
 
-from delayed_ops.columns import Layout, from_rows
-from delayed_ops.config import Config
-from delayed_ops.records import Kind
+from delayed_ops.io.messages import MessageDecoder, RegistryError
 from delayed_ops.tables.batch import PROBLEM, Batch, BatchSource
 from delayed_ops.transforms.local import DoFn
 from delayed_ops.transforms.metrics import NAMESPACE
 
 Message = tuple[str, bytes]  # where it is in its topic, and what it holds
 _BATCH_ROWS, _BATCH_BYTES = 1 << 15, 8 << 20
-_LONGEST_COMPLAINT = 200
+_SECONDS_BEFORE_RETRY = 5
 
 
 @dataclass
-class _Decoded(BatchSource):
+class Reading:
+    """What a step that reads one input needs."""
+
+    decoder: MessageDecoder
+    lateness: int  # microseconds
+    drain: Drain
+
+    def decode(self, values: Sequence[bytes | None], locate: Callable[[int], str]) -> Batch:
+        """It waits for a schema registry that is away."""
+        while True:
+            try:
+                batch = self.decoder.decode(values, locate)
+                break
+            except RegistryError as error:
+                logging.getLogger(__name__).warning("waiting, as %s", error)
+                time.sleep(_SECONDS_BEFORE_RETRY)
+        if PROBLEM in batch.table.column_names:
+            unreadable = len(batch.table) - batch.table[PROBLEM].null_count
+            Metrics.counter(NAMESPACE, "unreadable_messages").inc(unreadable)
+        return batch
+
+
+@dataclass
+class Decoded(BatchSource):
     batch: Batch
 
     def read(self) -> Iterator[Batch]:
         yield self.batch
 
+    def __reduce__(self) -> Any:
+        """It stays in its stage. Beam pickles a sample only to weigh it."""
+        return Decoded, (Batch(self.batch.table),)
+
 
 class Decode(DoFn):
-    """Batches within a bundle only, and stamps a batch with its earliest message's time.
+    """Batches within a bundle only, and stamps a batch with its earliest message's time."""
 
-    A message that cannot be read becomes an `invalid` row whose detail ends with all its bytes.
-    """
-
-    def __init__(self, format: MessageFormat, kind: Kind, config: Config, layout: Layout) -> None:
-        self._format, self._kind, self._config, self._layout = format, kind, config, layout
+    def __init__(self, reading: Reading) -> None:
+        self._reading = reading
 
     def start_bundle(self) -> None:
         self._messages: list[Message] = []
@@ -59,43 +82,6 @@ class Decode(DoFn):
         self.start_bundle()
         if not messages:
             return []
-        return [GlobalWindows.windowed_value(_Decoded(self._batch(messages)), earliest)]
-
-    def _batch(self, messages: list[Message]) -> Batch:
-        records: list[dict[str, Any]] = []
-        complaints: dict[int, str] = {}
-        for row, (_, data) in enumerate(messages):
-            try:
-                records.append(self._format.decode(data))
-            except Exception as error:
-                records.append({"learner_id": None})
-                complaints[row] = f"cannot be decoded as {self._format.name}: {_shown(error)}"
-        try:
-            table = self._convert(records).table
-        except Exception:  # Some record spoils the batch: find which.
-            for row, record in enumerate(records):
-                try:
-                    self._convert([record])
-                except Exception as error:
-                    records[row], complaints[row] = {"learner_id": None}, _shown(error)
-            table = self._convert(records).table
-
-        if PROBLEM in table.column_names:
-            found = enumerate(table[PROBLEM].to_pylist())
-            complaints = {row: problem for row, problem in found if problem} | complaints
-            table = table.drop_columns(PROBLEM)
-        if complaints:
-            Metrics.counter(NAMESPACE, "unreadable_messages").inc(len(complaints))
-            problems: list[str | None] = [None] * len(messages)
-            for row, complaint in complaints.items():
-                problems[row] = f"{complaint}; base64:{b64encode(messages[row][1]).decode()}"
-            table = table.append_column(PROBLEM, [problems])
-        return Batch(table, [place for place, _ in messages].__getitem__)
-
-    def _convert(self, records: list[dict[str, Any]]) -> Batch:
-        return from_rows(records, self._kind, self._config, self._layout)
-
-
-def _shown(error: Exception) -> str:
-    text = (str(error) or type(error).__name__)[:_LONGEST_COMPLAINT]
-    return text.encode(errors="replace").decode()
+        places, values = zip(*messages, strict=True)
+        batch = self._reading.decode(values, places.__getitem__)
+        return [GlobalWindows.windowed_value(Decoded(batch), earliest)]

@@ -6,14 +6,12 @@ rows wait in Beam state, so a checkpoint holds them until their file is written.
 
 import random
 import time
-import uuid
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import Any
 
 import apache_beam as beam
+import pyarrow as pa
 from apache_beam.coders import BytesCoder, VarIntCoder
-from apache_beam.io.filesystems import FileSystems
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.userstate import (
     BagStateSpec,
@@ -22,18 +20,12 @@ from apache_beam.transforms.userstate import (
     on_timer,
 )
 
-from delayed_ops.io.writers import open_writer
+from delayed_ops.io import sink
+from delayed_ops.records import RecordName, arrow_schema
 from delayed_ops.state import codec
 from delayed_ops.tables.output import Output
 from delayed_ops.transforms.local import DoFn
 from delayed_ops.transforms.plan import END_OF_INPUT
-
-_FILE_BYTES = 24 << 20  # in memory
-
-
-def unique_name(prefix: str) -> str:
-    """It sorts by time, and is never given twice, so no retry or restart replaces anything."""
-    return f"{prefix}-{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{uuid.uuid4().hex}"
 
 
 class WriteFiles(beam.PTransform):
@@ -55,6 +47,14 @@ def _by_table(output: Output, shards: int) -> Iterator[tuple[str, bytes]]:
     for name, table in output.tables:
         if len(table):
             yield f"{name} {random.randrange(shards)}", codec.pack(name, table)
+
+
+def _with_all_columns(table: pa.Table, record: RecordName) -> pa.Table:
+    """Rows in an earlier release's savepoint lack the columns that were added since."""
+    for column in arrow_schema(record):
+        if column.name not in table.column_names:
+            table = table.append_column(column, pa.nulls(len(table), column.type))
+    return table
 
 
 class _Write(DoFn):
@@ -79,7 +79,7 @@ class _Write(DoFn):
             end.set(END_OF_INPUT)
         waiting.add(element[1])
         size.write(before + len(element[1]))
-        if size.read() >= _FILE_BYTES:
+        if size.read() >= sink.FILE_BYTES:
             self._write(waiting, size)
 
     @on_timer(CLOCK)
@@ -102,12 +102,7 @@ class _Write(DoFn):
         if not (held := list(waiting.read())):
             return
         record, tables = codec.header_of(held[0])["kind"], list(map(codec.table_of, held))
-        name = f"{unique_name('part')}.{self._format}"
-        draft, path = (FileSystems.join(self._folder, record, n) for n in (f".{name}", name))
-        writer = open_writer(draft, self._format, tables[0].schema, record)
-        for table in tables:
-            writer.write(table)
-        writer.close()
-        FileSystems.rename([draft], [path])
+        tables = [_with_all_columns(table, record) for table in tables]
+        sink.write_part(self._folder, record, tables, self._format)
         waiting.clear()
         size.clear()

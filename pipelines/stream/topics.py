@@ -1,9 +1,10 @@
-"""Reading and writing Kafka and Pub/Sub, through Beam's own connectors."""
+"""Reading and writing Kafka and Pub/Sub, in a Beam job."""
 
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from importlib.util import find_spec
 from typing import Any
 
 import apache_beam as beam
@@ -16,9 +17,10 @@ from apache_beam.io.gcp.pubsub import (
 from apache_beam.io.kafka import ReadFromKafka, WriteToKafka
 from apache_beam.options.pipeline_options import PipelineOptions
 from delayed_ops.pipelines.runners import running
-from delayed_ops.pipelines.stream.decoding import Message
+from delayed_ops.pipelines.stream.decoding import Decode, Message, Reading
 
 from delayed_ops.errors import SettingsError
+from delayed_ops.serving.messages import learner_of
 
 Keyed = tuple[bytes, bytes]  # a learner's id, and a message
 _PUBSUB_ADDRESS = f"pubsub://(projects/{PROJECT_ID_REGEXP}/(topics|subscriptions)/[^/]+)"
@@ -33,22 +35,35 @@ class Connectors:
 
 class Topic(ABC):
     @abstractmethod
-    def read(self) -> beam.PTransform:
-        """Gives `Message`s, stamped with their events' times."""
+    def rows(self, pipeline: beam.Pipeline, label: str, reading: Reading) -> beam.PCollection:
+        """The operator's input."""
 
     @abstractmethod
     def write(self) -> beam.PTransform:
         """Takes `Keyed` messages."""
 
 
+class Connector(Topic):
+    """One of Beam's, which gives an element for each message."""
+
+    def rows(self, pipeline: beam.Pipeline, label: str, reading: Reading) -> beam.PCollection:
+        messages = pipeline | f"Read{label}" >> self.read()
+        return messages | f"Decode{label}" >> beam.ParDo(Decode(reading))
+
+    @abstractmethod
+    def read(self) -> beam.PTransform:
+        """Gives `Message`s, stamped with their events' times."""
+
+
 def open_topic(address: str, connectors: Connectors, options: PipelineOptions) -> Topic:
     if kafka := re.fullmatch(r"kafka://([^/]+)/([\w.-]+)", address):
-        if not connectors.expansion_service or running.is_local(options):
+        if running.is_local(options):
             raise SettingsError(
-                "Beam's Kafka connector is in Java: it needs --expansion-service, and a --runner "
-                "that runs Java, such as Flink's or Dataflow's"
+                "Beam's local runner cannot read Kafka: leave --runner out, or name a cluster's"
             )
-        return _Kafka(kafka[1], kafka[2], connectors)
+        if connectors.expansion_service:
+            return _JavaKafka(kafka[1], kafka[2], connectors)
+        return _Kafka(kafka[1], kafka[2], connectors.kafka_config)
     if pubsub := re.fullmatch(_PUBSUB_ADDRESS, address):
         if running.is_dataflow(options):
             return _PubSub(pubsub[1], pubsub[2], connectors.timestamp_attribute)
@@ -62,15 +77,40 @@ def open_topic(address: str, connectors: Connectors, options: PipelineOptions) -
     )
 
 
-@dataclass(frozen=True)
 class _Kafka(Topic):
+    def __init__(self, brokers: str, name: str, settings: Mapping[str, str]) -> None:
+        if not find_spec("confluent_kafka"):
+            raise SettingsError("Kafka needs its client: pip install 'delayed-ops[kafka]'")
+        from delayed_ops.pipelines.live.kafka import KafkaTopic
+
+        self._topic = KafkaTopic(brokers, name, settings)
+
+    def rows(self, pipeline: beam.Pipeline, label: str, reading: Reading) -> beam.PCollection:
+        from delayed_ops.pipelines.stream.kafka import ReadKafka
+
+        if running.is_flink(pipeline.options):
+            reading.drain.watch(pipeline)
+        return pipeline | f"Read{label}" >> ReadKafka(self._topic, reading)
+
+    def write(self) -> beam.PTransform:
+        from delayed_ops.pipelines.stream.kafka import WriteKafka
+
+        return beam.ParDo(WriteKafka(self._topic))
+
+
+@dataclass(frozen=True)
+class _JavaKafka(Connector):
+    """A savepoint of release 0.1 has its offsets in this connector's state."""
+
     brokers: str
     name: str
     connectors: Connectors
 
     def read(self) -> beam.PTransform:
+        defaults = {"auto.offset.reset": "earliest", "isolation.level": "read_committed"}
         return ReadFromKafka(
-            {"auto.offset.reset": "earliest", **self._config},
+            # Given a group.id, Beam would commit offsets whose rows are in no checkpoint yet.
+            {**defaults, **self._config, "enable.auto.commit": "false"},
             [self.name],
             timestamp_policy=ReadFromKafka.create_time_policy,
             with_metadata=True,
@@ -92,7 +132,7 @@ def _from_kafka(record: Any) -> Message:
 
 
 @dataclass(frozen=True)
-class _PubSub(Topic):
+class _PubSub(Connector):
     path: str
     collection: str  # topics or subscriptions
     timestamp_attribute: str | None
@@ -122,4 +162,4 @@ def _from_pubsub(message: PubsubMessage, subscription: str) -> Message:
 
 
 def _to_pubsub(keyed: Keyed) -> PubsubMessage:
-    return PubsubMessage(keyed[1], {"learner_id": keyed[0].decode()})
+    return PubsubMessage(keyed[1], {"learner_id": learner_of(keyed[0])})

@@ -29,9 +29,9 @@ def make_log(start, decisions, spacing=0.01, learners=5):
     return log
 
 
-def learned(log):
+def learned(log, config=CONFIG):
     """The engine, and its step up to the latest loss."""
-    engine = Engine(CONFIG)
+    engine = Engine(config)
     tables = (pa.Table.from_pylist(log[name]) for name in ("decisions", "losses"))
     return engine, engine.advance(*tables, until=log["losses"][-1]["event_time"])
 

@@ -128,6 +128,9 @@ def kafka(folder):
         "log.dirs": folder / "data",
         "log.retention.ms": -1,  # The tests' events are old.
         "offsets.topic.replication.factor": 1,
+        "transaction.state.log.replication.factor": 1,
+        "transaction.state.log.min.isr": 1,
+        "transaction.state.log.num.partitions": 1,
         "offsets.topic.num.partitions": 1,
         "auto.create.topics.enable": "false",
     }

@@ -23,7 +23,8 @@ _JARS = {
     ],
     "kafka": ["org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36"],
 }
-NAMES = ("venv", *_JARS, "prism")
+NAMES = ("venv", *_JARS, "prism", "released")
+RELEASED, RELEASED_COMMIT = HOME / "released/package", "e4b3d12"  # 0.1.0
 
 
 def install(name):
@@ -31,8 +32,12 @@ def install(name):
     folder.mkdir(parents=True, exist_ok=True)
     if name == "venv":
         _run(sys.executable, "-m", "venv", folder)
-        wanted = [f"apache-beam[gcp]=={BEAM}", "confluent-kafka", "pytest", "pytest-timeout"]
+        wanted = [f"apache-beam[gcp,yaml]=={BEAM}", "confluent-kafka", "pytest", "pytest-timeout"]
         _run(PYTHON, "-m", "pip", "install", "--quiet", "--no-compile", *wanted, "-e", REPOSITORY)
+    elif name == "released":
+        _run("git", "archive", f"--output={folder}/source.tar", RELEASED_COMMIT, cwd=REPOSITORY)
+        options = ["--quiet", "--no-deps", "--upgrade", f"--target={RELEASED}"]
+        _run(sys.executable, "-m", "pip", "install", *options, folder / "source.tar")
     elif name == "prism":
         _run("go", "install", PRISM_MODULE, env=os.environ | {"GOBIN": str(folder)})
     else:

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import partial
 
 from tests.runners.components import FLINK_REST, HOST, process, wait_for
+from tests.runners.installing import RELEASED
 
 DELAYED_OPS = [sys.executable, "-m", "delayed_ops.pipelines"]
 
@@ -79,9 +80,9 @@ class FlinkJob:
 
 
 @contextmanager
-def flink_stream(job_endpoint, arguments, log):
+def flink_stream(job_endpoint, arguments, log, released=False):
     command = [*DELAYED_OPS, "stream", *on(job_endpoint), "--parallelism=2", *arguments]
-    with process(command, log) as launcher:
+    with process(command, log, cwd=RELEASED if released else None) as launcher:
         job = FlinkJob(launcher)
         try:
             yield job

@@ -3,6 +3,7 @@
 import socket
 import subprocess
 import sys
+import zipfile
 
 import pytest
 from apache_beam import Pipeline
@@ -43,12 +44,12 @@ def translate(monkeypatch, tmp_path):
         results.append(run(*arguments, **options))
         return results[-1]
 
-    def translate(*arguments):
+    def translate(*arguments, output=tmp_path / "out"):
         with monkeypatch.context() as patch, pytest.raises(SystemExit, match="0"):
             patch.setattr(socket.socket, "connect", refuse)
             patch.setattr(socket, "getaddrinfo", refuse)
             patch.setattr(Pipeline, "run", run_and_keep)
-            main([*arguments, f"--output={tmp_path / 'out'}", *DRY_RUN])
+            main([*arguments, f"--output={output}", *DRY_RUN])
         assert not attempts
         return results[-1].job
 
@@ -71,7 +72,9 @@ def test_a_replay_translates_and_its_wheel_runs_by_itself(translate, tmp_path):
     worker = tmp_path / "worker"
     install = ["install", "--quiet", "--no-deps", "--no-index", f"--target={worker}", wheel]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    modules = "delayed_ops.schemas, delayed_ops.pipelines.staging, delayed_ops.pipelines.stream.job"
+    modules = (
+        "delayed_ops.schemas, delayed_ops.pipelines.replay.job, delayed_ops.pipelines.stream.job"
+    )
     script = f"import {modules}; print(*(module.__file__ for module in ({modules})))"
     files = subprocess.check_output([sys.executable, "-c", script], cwd=worker, text=True).split()
     assert [file.startswith(str(worker)) for file in files] == [True] * 3
@@ -81,7 +84,9 @@ def test_a_replay_translates_and_its_wheel_runs_by_itself(translate, tmp_path):
 
 
 def test_a_stream_translates_with_event_times_and_the_state_cache(translate):
-    job = translate("stream", *PUBSUB, "--window=1h", "--outcome=reward")
+    job = translate(
+        "stream", *PUBSUB, "--window=1h", "--outcome=reward", output="gs://some-bucket/out"
+    )
 
     assert staged_wheel(job)
     options = job.options.get_all_options()
@@ -92,3 +97,21 @@ def test_a_stream_translates_with_event_times_and_the_state_cache(translate):
         if step.spec.urn == "beam:transform:pubsub_read:v1"
     ]
     assert [read.timestamp_attribute for read in reads] == ["event_time"] * 2
+
+
+def test_a_kafka_stream_translates_and_its_workers_get_the_client(translate):
+    topics = [f"--{name}=kafka://127.0.0.1:9092/{name}" for name in ("losses", "policies")]
+    job = translate("stream", *topics, "--outcome=loss", output="gs://some-bucket/out")
+
+    urns = {step.spec.urn for step in job.proto_pipeline.components.transforms.values()}
+    assert not [urn for urn in urns if urn.startswith("flink")]
+    with zipfile.ZipFile(staged_wheel(job)) as wheel:
+        (metadata,) = (name for name in wheel.namelist() if name.endswith("METADATA"))
+        assert b"Requires-Dist: confluent-kafka" in wheel.read(metadata)
+
+
+def test_a_stream_is_not_left_to_write_to_its_workers_disks(tmp_path, capsys):
+    require_isolation()
+    arguments = [*PUBSUB, "--window=1h", "--outcome=loss", f"--output={tmp_path}", *DRY_RUN]
+    assert main(["stream", *arguments]) == 2
+    assert "gs://" in capsys.readouterr().err

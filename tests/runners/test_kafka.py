@@ -5,29 +5,31 @@ import os
 import random
 import signal
 import subprocess
-import time
 from base64 import b64decode
 from collections import Counter
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-import pyarrow as pa
 import pytest
 
-from delayed_ops import Engine
+from delayed_ops import Engine, load_policies
 from delayed_ops.io.outputs import read_output
 from tests import compare
 from tests.runners import closed_loop
-from tests.runners.backlog import LONG_AGO, SETTINGS, distinct, learned, make_log
+from tests.runners.backlog import CONFIG, LONG_AGO, SETTINGS, distinct, learned, make_log
 from tests.runners.jobs import flink_stream
 from tests.runners.topics import Topics
 
 pytestmark = [pytest.mark.runners, pytest.mark.timeout(600)]
+# The paper's learner, as its policies are the same in every release.
+DEXP3_PARAMS = {"eta": 0.1, "delta1": 0.01, "delta2": 0.01}
+DEXP3 = ["--learner=dexp3", *(f"--param={name}={value}" for name, value in DEXP3_PARAMS.items())]
 
 
 @pytest.fixture
-def topics(kafka, expansion_service):
-    return Topics(kafka, expansion_service)
+def topics(kafka):
+    return Topics(kafka)
 
 
 @pytest.fixture
@@ -37,11 +39,11 @@ def output(tmp_path):
 
 @pytest.fixture
 def launch(flink, topics, output, tmp_path):
-    def launch(*more, settings=SETTINGS):
+    def launch(*more, settings=SETTINGS, released=False):
         arguments = [*topics.arguments, f"--output={output}", "--write-every=1", *settings]
         arguments += ["--lateness=1", "--checkpointing_interval=2000"]
         arguments += ["--number_of_execution_retries=0", *more]
-        return flink_stream(flink, arguments, tmp_path / "job.log")
+        return flink_stream(flink, arguments, tmp_path / "job.log", released)
 
     return launch
 
@@ -73,7 +75,7 @@ def test_a_backlog_with_bad_messages_gives_a_replays_slots_and_a_drain_its_state
     assert kept == Counter(data or b"" for data in bad)
     final = [policy for policy in topics.policies() if policy["final"]]
     compare.assert_same_policies(final, engine.policies())
-    for learner in {policy["key"] for policy in final}:
+    for learner in {policy["learner_id"] for policy in final}:
         versions = [p["version"] for p in topics.policies() if p["learner_id"] == learner]
         assert versions == sorted(versions)
     (state,) = output.glob("state-*")
@@ -88,14 +90,21 @@ class Present:
         self.log = {"decisions": [], "losses": []}
         self._parts = 0
 
-    def send_part(self):
+    def send_part(self, losses_to=None):
         part = make_log(datetime.now(UTC) + timedelta(seconds=5), 300)
         self._parts += 1
         for name, rows in part.items():
             rows = [row | {"decision_id": f"{self._parts}-{row['decision_id']}"} for row in rows]
-            self._topics.send(name, rows)
+            self._topics.send(name, rows, losses_to if name == "losses" else None)
             self.log[name] += rows
         self.expected = learned(self.log)[1].slots
+
+    def is_published(self):
+        """Whether the watermark, less the lateness, has passed the last loss."""
+        latest = self.log["losses"][-1]["event_time"]
+        times = [datetime.fromisoformat(policy["as_of"]) for policy in self._topics.policies()]
+        is_over = datetime.now(UTC) > latest + timedelta(seconds=4)
+        return is_over and max(times, default=LONG_AGO) > latest - timedelta(seconds=1)
 
     def wait_for_slots(self, job):
         job.wait_for(lambda: len(slots_in(self._output)) >= len(self.expected), "the slots")
@@ -142,42 +151,96 @@ def test_a_savepoint_keeps_pending_decisions_and_rows_that_wait_for_a_file(
     assert not slots_in(output)
 
     present.send_part()
-    latest = present.log["losses"][-1]["event_time"]
     with launch(f"--savepoint_path={savepoint}", "--parallelism=1") as job:
-        job.wait_for(
-            lambda: any(
-                datetime.fromisoformat(p["as_of"]) > latest - timedelta(seconds=1)
-                for p in topics.policies()
-            ),
-            "the last tick",
-        )
+        job.wait_for(present.is_published, "the last tick")
         job.stop(tmp_path / "drains", drain=True)
     compare.assert_same_slots(read_output(output, "slots"), present.expected)
 
 
-def test_it_starts_from_a_state_and_waits_for_a_partition_that_has_never_had_a_record(
+def test_a_savepoint_of_the_last_release_is_restored_whole(
+    launch, topics, output, tmp_path, expansion_service
+):
+    """It has offsets, learners, pending decisions and rows without a file."""
+    present, java = Present(topics, output), f"--expansion-service={expansion_service}"
+    settings = [*SETTINGS, *DEXP3, java]
+    present.send_part()
+    with launch("--write-every=1h", settings=settings, released=True) as job:
+        job.wait_for(present.is_published, "the last tick")
+        savepoint = job.stop(tmp_path / "savepoints")
+    assert not slots_in(output)
+
+    present.send_part()
+    with launch(f"--savepoint_path={savepoint}", settings=settings) as job:
+        job.wait_for(present.is_published, "the last tick")
+        job.stop(tmp_path / "drains", drain=True)
+
+    engine, _ = learned(present.log, replace(CONFIG, learner="dexp3", params=DEXP3_PARAMS))
+    compare.assert_same_slots(read_output(output, "slots"), present.expected)
+    assert not len(read_output(output, "rejected"))
+    compare.assert_same_policies([p for p in topics.policies() if p["final"]], engine.policies())
+    (state,) = output.glob("state-*")
+    assert Engine.load(state).pending() == engine.pending()
+
+
+def test_a_drain_in_a_backlog_loses_nothing_and_a_quiet_learner_is_published_again(
     launch, topics, output, tmp_path
 ):
-    log = make_log(LONG_AGO, 1000)
-    cut = log["losses"][400]["event_time"]
-    early = {name: [r for r in rows if r["event_time"] <= cut] for name, rows in log.items()}
-    engine, first = learned(early)
-    engine.save(tmp_path / "backfill")
+    """An open transaction keeps the job from reading on in the decisions, but not in the losses."""
+    log = make_log(LONG_AGO, 2000)
+    quiet = {"learner_id": "quiet", "decision_id": "q", "event_time": LONG_AGO}
+    log["decisions"].insert(0, quiet | {"arm": "a", "probability": 0.5})
     whole = learned(log)[1].slots
-    topics.send("decisions", log["decisions"])
+    topics.send("losses", log["losses"])
+    topics.send("decisions", log["decisions"][:1500])
+    with topics.transaction(commit=True):
+        topics.send("decisions", log["decisions"][1500:])
+        with launch() as job:
+            job.wait_for(lambda: slots_in(output), "some slots")
+            job.stop(tmp_path / "savepoints", drain=True)
+    assert len(slots_in(output)) < 1500
+
+    (state,), before = output.glob("state-*"), len(topics.policies())
+    with launch(f"--start-from={state}", settings=["--key-groups=3"]) as job:
+        job.wait_for(lambda: len(slots_in(output)) >= len(whole), "the slots")
+        job.wait_for(
+            lambda: "quiet" in [p["learner_id"] for p in topics.policies()[before:]], "its policy"
+        )
+    compare.assert_same_slots(read_output(output, "slots"), whole)
+    assert load_policies(output)["quiet"].version > 0
+
+
+def test_empty_and_new_partitions_transactions_and_stray_times_stall_and_spoil_nothing(
+    launch, topics, output
+):
+    log = make_log(LONG_AGO, 1000)
+    stray = log["decisions"][0] | {"decision_id": "x", "event_time": datetime.now(UTC)}
+    with topics.transaction(commit=False):
+        topics.send("losses", [row | {"loss": 0.0} for row in log["losses"]], partitions=[0])
+    with topics.transaction(commit=True):  # Its marker is each partition's last offset.
+        topics.send("decisions", [stray, *log["decisions"]])
     topics.send("losses", log["losses"], partitions=[0])
+    present = Present(topics, output)
+    present.log = log
 
-    with launch(f"--start-from={tmp_path / 'backfill'}", settings=["--key-groups=3"]) as job:
-        covered = sum(map(len, early.values()))
-        job.wait_for(lambda: len(read_output(output, "rejected")) >= covered, "before_cut rows")
-        time.sleep(8)
-        assert not slots_in(output)
-        topics.send_bytes("losses", b"", LONG_AGO, partition=1)
-        job.wait_for(lambda: len(slots_in(output)) + len(first.slots) >= len(whole), "the slots")
+    with launch("--kafka-config=group.id=theirs") as job:
+        job.wait_for(lambda: len(slots_in(output)) >= len(learned(log)[1].slots), "the backlog")
+        topics.add_partition("losses")
+        present.send_part(losses_to=[topics.partitions])
+        log["decisions"].append(stray)
+        present.expected = learned(log)[1].slots
+        present.wait_for_slots(job)
+    compare.assert_same_slots(read_output(output, "slots"), present.expected)
+    assert topics.committed("losses", "theirs") == 0
 
-    compare.assert_same_slots(pa.concat_tables([first.slots, read_output(output, "slots")]), whole)
-    reasons = Counter(read_output(output, "rejected")["reason"].to_pylist())
-    assert reasons["before_cut"] == covered
+
+def test_a_policy_of_over_a_megabyte_reaches_servers(launch, topics):
+    chance = random.Random(0)
+    arms = [chance.randbytes(150).hex() for _ in range(9000)]
+    rows = [{"learner_id": "wide", "event_time": LONG_AGO, "arm": a, "loss": 0.5} for a in arms]
+    topics.send("losses", rows)
+    with launch("--decisions=", settings=["--outcome=loss", "--key-groups=2"]) as job:
+        (policy,) = job.wait_for(topics.policies, "the policy")
+    assert sorted(policy["arms"]) == sorted(arms)
 
 
 def test_the_closed_loop_finds_the_best_arm(launch, topics, tmp_path):

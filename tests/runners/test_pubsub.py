@@ -66,6 +66,7 @@ def test_every_message_is_accounted_for(pubsub, tmp_path, monkeypatch):
         return versions
 
     command = [*DELAYED_OPS, "stream", *SETTINGS, "--message-format=confluent", "--lateness=15"]
+    command += ["--runner=DirectRunner"]
     command += [f"--{name}=pubsub://{SUBSCRIPTION.format(name)}" for name in INPUTS]
     command += [f"--policies=pubsub://{TOPIC.format('policies')}", f"--output={output}"]
     with process([*command, "--write-every=1"], tmp_path / "job.log") as job:
