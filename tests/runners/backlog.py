@@ -12,6 +12,9 @@ from tests.compare import plain
 LONG_AGO = datetime(2026, 1, 1, tzinfo=UTC)
 SETTINGS = ["--outcome=loss", "--window=2", "--missing=1", "--publish-every=1", "--key-groups=4"]
 CONFIG = Config(window=2, missing=1, publish_every=1, key_groups=4)
+# The paper's learner, as its policies are the same in every release.
+DEXP3_PARAMS = {"eta": 0.1, "delta1": 0.01, "delta2": 0.01}
+DEXP3 = ["--learner=dexp3", *(f"--param={name}={value}" for name, value in DEXP3_PARAMS.items())]
 
 
 def make_log(start, decisions, spacing=0.01, learners=5):

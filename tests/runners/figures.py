@@ -15,11 +15,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tests.runners import components
-from tests.runners.backlog import LONG_AGO, make_log
+from tests.runners.backlog import DEXP3, LONG_AGO, make_log
 from tests.runners.jobs import DELAYED_OPS, flink_stream, on
 from tests.runners.topics import Topics
 
-REPLAY_DECISIONS, STREAM_DECISIONS, LEARNERS, TIMED_LOSSES = 2_000_000, 500_000, 100, 100
+REPLAY_DECISIONS, STREAM_DECISIONS, LEARNERS, TIMED_LOSSES = 2_000_000, 1_000_000, 100, 100
+REPEATS = 3
 SETTINGS = ["--outcome=loss", "--window=1m", "--key-groups=8"]
 
 
@@ -38,19 +39,46 @@ def replay(folder, flink, _):
 
 
 def stream(folder, flink, topics):
+    """This release and the last take turns on one backlog, each as its docs launch it.
+
+    A run is timed from the job's start until a consumer has every learner's last whole tick.
+    """
     log = make_log(LONG_AGO, STREAM_DECISIONS, learners=LEARNERS)
     for name, rows in log.items():
         topics.send(name, rows)
+    last_tick = log["losses"][-1]["event_time"].replace(second=0, microsecond=0)
+    messages, rates = sum(map(len, log.values())), {"0.1.0": [], "now": []}
+    del log
 
-    def all_learned():
-        versions = {policy["key"]: policy["version"] for policy in topics.policies()}
-        return sum(versions.values()) == len(log["losses"])
+    def seconds_of(released, java):
+        sink, out = Topics(topics.brokers), tempfile.mkdtemp(dir=folder)
+        arguments = [*topics.arguments[:2], sink.arguments[2], *SETTINGS, f"--output={out}"]
+        arguments += [f"--expansion-service={java}"] if released else []
+        caught_up, seen = set(), 0
 
-    arguments = [*topics.arguments, *SETTINGS, f"--output={folder}"]
-    with flink_stream(flink, arguments, folder / "log") as job:
-        start = time.monotonic()
-        job.wait_for(all_learned, "the backlog", 900)
-        _print_rate("backlog of JSON in Kafka, job's start to last policy", log, start)
+        def all_learned():
+            nonlocal seen
+            for policy in sink.policies()[seen:]:
+                seen += 1
+                if datetime.fromisoformat(policy["as_of"]) >= last_tick:
+                    caught_up.add(policy["learner_id"])
+            return len(caught_up) == LEARNERS
+
+        with flink_stream(flink, arguments, folder / "log", released) as job:
+            start = time.monotonic()
+            job.wait_for(all_learned, "the backlog", 900)
+            return time.monotonic() - start
+
+    with components.expansion_service(folder) as java:
+        for _ in range(REPEATS):
+            for name, found in rates.items():
+                found.append(messages / seconds_of(name != "now", java))
+                print(f"{name}: {found[-1]:,.0f} messages a second", flush=True)
+    before, now = map(statistics.median, rates.values())
+    print(
+        f"backlog of {messages:,} JSON messages in Kafka, medians of {REPEATS}: "
+        f"{now:,.0f} a second, {now / before:.1f} times the {before:,.0f} of 0.1.0"
+    )
 
 
 def latency(folder, flink, topics):
@@ -69,7 +97,8 @@ def latency(folder, flink, topics):
             version = max((policy["version"] for policy in topics.policies()), default=0)
             seconds.extend(time.monotonic() - start for start in sent[len(seconds) : version])
 
-    arguments = [*topics.arguments, *SETTINGS, f"--output={folder}"]
+    # The paper's learner, whose version is the number of its updates.
+    arguments = [*topics.arguments, *SETTINGS, *DEXP3, f"--output={folder}"]
     with flink_stream(
         flink, [*arguments, "--publish-every=1", "--lateness=1"], folder / "log"
     ) as job:
@@ -94,13 +123,13 @@ def main(names):
         def folder_for(function):
             return Path(tempfile.mkdtemp(prefix=function.__name__, dir=root))
 
-        flink, kafka, expansion_service = (
+        flink, kafka = (
             running.enter_context(start(folder_for(start)))
-            for start in (components.flink, components.kafka, components.expansion_service)
+            for start in (components.flink, components.kafka)
         )
         for figure in (replay, stream, latency):
             if figure.__name__ in names or not names:
-                figure(folder_for(figure), flink, Topics(kafka, expansion_service))
+                figure(folder_for(figure), flink, Topics(kafka))
 
 
 if __name__ == "__main__":

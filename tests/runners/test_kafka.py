@@ -17,14 +17,20 @@ from delayed_ops import Engine, load_policies
 from delayed_ops.io.outputs import read_output
 from tests import compare
 from tests.runners import closed_loop
-from tests.runners.backlog import CONFIG, LONG_AGO, SETTINGS, distinct, learned, make_log
+from tests.runners.backlog import (
+    CONFIG,
+    DEXP3,
+    DEXP3_PARAMS,
+    LONG_AGO,
+    SETTINGS,
+    distinct,
+    learned,
+    make_log,
+)
 from tests.runners.jobs import flink_stream
 from tests.runners.topics import Topics
 
 pytestmark = [pytest.mark.runners, pytest.mark.timeout(600)]
-# The paper's learner, as its policies are the same in every release.
-DEXP3_PARAMS = {"eta": 0.1, "delta1": 0.01, "delta2": 0.01}
-DEXP3 = ["--learner=dexp3", *(f"--param={name}={value}" for name, value in DEXP3_PARAMS.items())]
 
 
 @pytest.fixture
