@@ -5,11 +5,12 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 
+import polars
 import pyarrow as pa
 import pytest
 
 from delayed_ops import Config, Engine, limits
-from delayed_ops.errors import DelayedOpsError, LimitError, StateError
+from delayed_ops.errors import DelayedOpsError, InputError, LimitError, StateError
 from delayed_ops.join.cut import cut_of, latest_times
 from delayed_ops.records import arrow_schema
 from delayed_ops.state.folder import MANIFEST, Manifest
@@ -141,3 +142,36 @@ def test_the_core_imports_no_beam(tmp_path):
         "assert 'apache_beam' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda row: row,
+        lambda row: (row for _ in range(1)),
+        lambda row: polars.DataFrame([row]),
+        lambda row: pa.Table.from_pylist([row]).to_reader(),
+    ],
+    ids=["one dict", "a generator", "a data frame", "a reader"],
+)
+def test_the_forms_that_rows_may_have(form):
+    engine = Engine(Config(window=5))
+    assert len(engine.advance(iter(()), {}).slots) == 0
+    step = engine.advance(form(decision("d", 1)), form(loss("d", 2, 0.25)))
+    assert step.slots["loss"].to_pylist() == [0.25]
+
+
+@pytest.mark.parametrize("wrong", ["losses.csv", 7, {"decision_id": ["d"], "loss": [1]}])
+def test_what_is_not_rows_is_refused_and_harms_nothing(wrong):
+    engine = Engine(Config(window=5))
+    with pytest.raises(InputError, match="the losses are"):
+        engine.advance([decision("d", 1)], wrong)
+    assert engine.pending() == {"decisions": 0, "losses": 0}
+
+
+def test_a_stray_time_does_not_stall_the_engine():
+    engine = Engine(Config(window=5))
+    for n in range(20):
+        stray = [loss("x", 20 * 86_400)] * (n == 10)
+        step = engine.advance([decision(f"d{n}", n * 60)], [loss(f"d{n}", n * 60 + 1), *stray])
+        assert step.slots["decision_id"].to_pylist() == [f"d{n}"]

@@ -1,6 +1,5 @@
 """`delayed-ops replay`: its exit statuses, its output folder and resuming."""
 
-import json
 import os
 import pty
 import re
@@ -16,12 +15,14 @@ from delayed_ops import limits
 from delayed_ops.io.outputs import read_output
 from delayed_ops.records import avro_schema
 from delayed_ops.tables.output import TABLES
-from delayed_ops.transforms import overflow
+from delayed_ops.transforms import local
 from tests import compare
 from tests.logs import assert_as_model, at, decision, loss, random_log
+from tests.nightly.nights import contents, flags_of, summary_of
 from tests.running import replay
 
 COMMAND = [sys.executable, "-m", "delayed_ops.pipelines"]
+RESULT = {*TABLES, "state", "summary.json", "latest_policies.jsonl"}
 OPEN_BANDIT = Path(__file__).parents[2] / "shared" / "data" / "open-bandit"
 
 
@@ -55,14 +56,6 @@ def arguments(tmp_path):
         ]
 
     return make
-
-
-def summary_of(folder):
-    return json.loads((folder / "summary.json").read_text())
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def one_message(capsys):
@@ -104,7 +97,7 @@ def test_a_run_prints_its_summary_and_nothing_else(arguments):
     )
     assert (done.returncode, done.stderr) == (0, "")
     assert "200 updates: 200 joined with a loss, 0 defaulted" in done.stdout
-    assert float(re.search(r"shop +200 updates +a >?([\d.]+)%", done.stdout)[1]) > 90
+    assert float(re.search(r"shop +a >?([\d.]+)%", done.stdout)[1]) > 90
 
 
 def test_a_terminal_shows_progress(arguments):
@@ -174,7 +167,7 @@ def test_a_full_disk_has_status_2_and_leaves_nothing(arguments, tmp_path, monkey
     def fail(*_):
         raise OSError(28, "No space left on device")
 
-    monkeypatch.setattr("delayed_ops.pipelines.replay.staging.open_writer", fail)
+    monkeypatch.setattr("delayed_ops.io.sink.open_writer", fail)
     assert replay(*arguments()) == 2
     assert one_message(capsys).endswith("No space left on device")
     assert contents(tmp_path / "out") == {}
@@ -182,8 +175,8 @@ def test_a_full_disk_has_status_2_and_leaves_nothing(arguments, tmp_path, monkey
 
 def test_too_many_arms_are_refused(arguments, monkeypatch, capsys):
     monkeypatch.setattr(limits, "MAX_ARMS", 50)
-    assert replay(*arguments([decision(f"d{i}", i, f"arm{i}") for i in range(200)])) == 2
-    assert "learner 'shop' has more arms than the limit of 50" in one_message(capsys)
+    assert replay(*arguments([decision(f"d{i}", i, f"arm{i}") for i in range(200)])) == 3
+    assert "learner 'shop': it has more arms than the limit of 50" in one_message(capsys)
 
 
 def test_the_outcome_is_the_column_that_has_values(arguments, tmp_path, capsys):
@@ -214,7 +207,7 @@ def scaled(row):
     [
         (
             lambda row, i: row | {"loss": 5.0 * (i < 9)},
-            ["9 of 200 losses", "5.0 is outside", "losses.avro"],
+            ["9 of 200 losses", "5.0 is outside", "losses.avro", "--range 0,5"],
         ),
         (lambda row, i: row | {"loss": 1.0}, ["same loss", "--missing"]),
         (
@@ -223,10 +216,7 @@ def scaled(row):
         ),
         (lambda row, i: row | {"decision_id": f"D-{i}"}, ["written differently", "'D-0'", "'d0'"]),
         (lambda row, i: row | {"decision_id": f"other{i}"}, ["ids differ", "'other0'", "'d0'"]),
-        (
-            lambda row, i: {n: v for n, v in row.items() if n != "learner_id"},
-            ["only the decisions"],
-        ),
+        (lambda row, i: row | {"learner_id": "Shop"}, ["learner_id differs", "'Shop'"]),
         (
             lambda row, i: row | {"event_time": scaled(row)},
             ["no update", "different units", "1970-01-21"],
@@ -271,39 +261,20 @@ def test_an_earlier_run_is_replaced_only_when_asked(arguments, tmp_path, capsys)
     assert not list(out.rglob("*.parquet")) and (out / "notes.txt").read_text() == "mine"
 
 
-def test_a_folder_with_the_users_own_state_is_left_alone(arguments, tmp_path):
-    (tmp_path / "out" / "state").mkdir(parents=True)
-    assert replay(*arguments()) == 2
-
-
-def flags_of(config):
-    written = {name: value for name, value in config.to_json().items() if value != []}
-    if not written.pop("clip"):
-        del written["range"]
-    flags = []
-    for name, value in written.items():
-        if name == "params":
-            flags += [f"--param={key}={json.dumps(param)}" for key, param in value.items()]
-        elif value is not None:
-            text = ",".join(map(str, value)) if isinstance(value, list) else value
-            flags.append(f"--{name.replace('_', '-')}={text}")
-    return flags
-
-
 @pytest.fixture
 def overflowing(monkeypatch, tiny_thresholds):
-    monkeypatch.setattr("delayed_ops.pipelines.replay.job._INPUT_BYTES_IN_MEMORY", 0)
+    monkeypatch.setattr("delayed_ops.pipelines.replay.passes._INPUT_BYTES_IN_MEMORY", 0)
 
 
 @pytest.mark.parametrize("seed", range(690, 694))
 def test_a_long_logs_rows_wait_on_disk(seed, arguments, overflowing, tmp_path, monkeypatch):
-    log, out, in_beam_state, table_of = random_log(seed), tmp_path / "out", [], overflow.table_of
-    monkeypatch.setattr(overflow, "table_of", lambda p: in_beam_state.append(p) or table_of(p))
+    log, out, in_beam_state, table_of = random_log(seed), tmp_path / "out", [], local.table_of
+    monkeypatch.setattr(local, "table_of", lambda p: in_beam_state.append(p) or table_of(p))
     inputs = arguments(log.decisions, log.losses)[:4]
     assert replay(*inputs, *flags_of(log.config), "--output", out) in (0, 3)
     assert_as_model(log.replayed(), *(read_output(out, name) for name in TABLES))
     assert in_beam_state and not any(b"event_time" in blob for blob in in_beam_state)
-    assert {path.name for path in out.iterdir()} == {*TABLES, "state", "summary.json"}
+    assert {path.name for path in out.iterdir()} == RESULT
 
 
 @pytest.mark.parametrize("seed", range(700, 704))
@@ -357,13 +328,6 @@ def test_resuming_skips_files_that_have_been_moved(resuming, tmp_path):
     assert (counts["read"], counts["applied"]) == (0, 119)
 
 
-def test_resuming_refuses_a_changed_file(resuming, tmp_path, capsys):
-    path = tmp_path / "losses.avro"
-    path.write_bytes(path.read_bytes().replace(b"d150", b"d151"))
-    assert replay(*resuming) == 2
-    assert "losses.avro has changed" in one_message(capsys)
-
-
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [(["--window=2m"], "window is 120.0 but the state has 60.0"), (["--arms=a,b"], "arms is")],
@@ -373,14 +337,15 @@ def test_resuming_refuses_other_settings(flags, cause, resuming, capsys):
     assert cause in one_message(capsys)
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "part-*"])
+@pytest.mark.parametrize("name", ["manifest.json", "part-*", "files-*"])
 @pytest.mark.parametrize("damage", ["cut", "flipped", "gone"])
 def test_resuming_refuses_a_damaged_state(name, damage, resuming, tmp_path, capsys):
     path = next((tmp_path / "out" / "state").glob(name))
     data = bytearray(path.read_bytes())
     data[len(data) // 2] ^= 1
     if damage == "gone":
-        path.unlink()
+        for copy in path.parent.glob("manifest*") if name == "manifest.json" else [path]:
+            copy.unlink()
     else:
         path.write_bytes(data[: len(data) // 2] if damage == "cut" else data)
     assert replay(*resuming) == 2
@@ -400,15 +365,13 @@ import os, signal, sys
 from delayed_ops.pipelines import cli
 from delayed_ops.pipelines.runners import running
 from delayed_ops.pipelines.replay import output_folder
-from delayed_ops.pipelines.replay import staging
+from delayed_ops.io import sink
 {} = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
 cli.main(sys.argv[1:])
 """
 
 
-@pytest.mark.parametrize(
-    "point", ["staging.open_writer", "output_folder.write_table", "output_folder.write_file"]
-)
+@pytest.mark.parametrize("point", ["sink.open_writer", "output_folder._encoded"])
 def test_a_killed_replay_harms_nothing_and_can_be_run_again(point, resuming, tmp_path):
     before = contents(tmp_path / "out")
     killed = subprocess.run([sys.executable, "-c", KILL_AT.format(point), "replay", *resuming])
@@ -418,10 +381,5 @@ def test_a_killed_replay_harms_nothing_and_can_be_run_again(point, resuming, tmp
 
     assert replay(*resuming) == 0
     assert len(read_output(str(tmp_path / "next"), "slots")) == 119
-    assert sorted(os.listdir(tmp_path / "next")) == [
-        "policies",
-        "rejected",
-        "slots",
-        "state",
-        "summary.json",
-    ]
+    assert set(os.listdir(tmp_path / "next")) == RESULT
+    assert len(contents(tmp_path / "next")) == len(summary_of(tmp_path / "next")["files"]) + 1

@@ -1,6 +1,7 @@
 """Rejecting the rows that are wrong in themselves, before any state sees them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -16,14 +17,32 @@ from delayed_ops.tables.arrays import Array, arrow, filled, nulls, numbers, whol
 from delayed_ops.tables.batch import PROBLEM, UNNAMED, Batch
 from delayed_ops.tables.interner import string_buffers
 from delayed_ops.tables.output import Output
-from delayed_ops.times import BEFORE_ALL, END_OF_VALID_TIME
+from delayed_ops.tables.spans import spans_of
+from delayed_ops.tables.tally import Tally
+from delayed_ops.times import BEFORE_ALL, END_OF_VALID_TIME, to_datetime
 
-BAD_ROW_REASONS = ("invalid", "unknown_arm", "out_of_range")
-_REASONS = (*BAD_ROW_REASONS, "before_cut")
+_REASONS = ("invalid", "unknown_arm", "out_of_range", "before_cut")
 _INPUT_TYPES = {
-    field.name: field.type for name in ("decisions", "losses") for field in arrow_schema(name)
+    column.name: column.type for name in ("decisions", "losses") for column in arrow_schema(name)
 }
 _SHOWN_CHARACTERS = 80
+_WORTH_A_FILE = 200  # rejected rows
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a replay reads files on top of a state."""
+
+    refused_until: int = BEFORE_ALL  # rows up to this time are `before_cut`
+    skipped_until: int = BEFORE_ALL  # and the other sound ones up to this are left out, uncounted
+    again: bool = False  # an earlier run read these files, and has reported their wrong rows
+
+
+@dataclass(frozen=True)
+class ReplayedBatch(Batch):
+    reading: Reading = field(default_factory=Reading)
+    # Stores rejected rows and says where, so that they do not wait in memory until all is read.
+    set_aside: Callable[[pa.Table], str] | None = None
 
 
 def check(
@@ -33,24 +52,55 @@ def check(
 
     `start_cut` is the cut of the state that a stream starts from.
     """
-    output.tally.count(kind, "read", len(batch.table))
-    output.tally.count(kind, "filtered", batch.filtered)
-    output.tally.doubts |= batch.doubts
-    rows = _Rows(batch.table, kind, config, output)
-    faults = [fault for fault in rows.faults(start_cut) if fault.rows.any()]
-    if not faults:
-        return rows.as_events()
-    # Reversed, so that a row keeps the first of its faults.
-    fault_of_row = np.full(len(batch.table), -1)
-    for number, fault in reversed(list(enumerate(faults))):
-        fault_of_row[fault.rows] = number
-    for number, fault in enumerate(faults):
-        if len(wrong := np.flatnonzero(fault_of_row == number)):
-            _reject(batch, rows, fault, wrong, output)
-    return rows.as_events().filter(arrow(fault_of_row < 0))
+    reading = batch.reading if isinstance(batch, ReplayedBatch) else Reading(start_cut)
+    tally, rows = output.tally, _Rows(batch.table, kind, config, output)
+    faults = [fault for fault in rows.faults() if fault.rows.any()]
+    sound, wrong = rows.as_events(), np.zeros(len(batch.table), bool)
+    for fault in faults:
+        if not reading.again:
+            _reject(batch, rows, fault, np.flatnonzero(fault.rows & ~wrong), output)
+        if fault.reason == "out_of_range":
+            rows.add_amounts("out_of_range", fault.rows & ~wrong & (not reading.again), tally)
+        wrong |= fault.rows
+    if faults:
+        sound = sound.filter(arrow(~wrong))
+    if not reading.again:
+        tally.count(kind, "read", np.count_nonzero(wrong))
+        tally.count(kind, "filtered", batch.filtered)
+        tally.doubts |= batch.doubts
+        if isinstance(batch, ReplayedBatch):
+            _note_spans(batch, kind, sound, wrong, tally)
+
+    taken = ~wrong
+    if (passed := max(reading.refused_until, reading.skipped_until)) != BEFORE_ALL:
+        refused = taken & (rows.times <= reading.refused_until)
+        complaint = f"is too late: what was up to {to_datetime(reading.refused_until)} is settled"
+        too_late = Fault(refused, "event_time", complaint, "before_cut")
+        _reject(batch, rows, too_late, np.flatnonzero(refused), output)
+        tally.count(kind, "read", np.count_nonzero(refused))
+        taken &= rows.times > passed
+        if np.count_nonzero(taken) < len(sound):
+            tally.count(kind, "passed_over", len(sound) - np.count_nonzero(taken))
+            sound = sound.filter(arrow(taken[~wrong]))
+    tally.count(kind, "read", len(sound))
+    rows.add_amounts("in_range", taken, tally)
+    return sound
+
+
+def _note_spans(
+    batch: ReplayedBatch, kind: Kind, sound: pa.Table, wrong: Array, tally: Tally
+) -> None:
+    stretches, start = [], 0
+    for path, size in batch.files:
+        stretches.append((path, size - int(np.count_nonzero(wrong[start : start + size]))))
+        start += size
+    for path, span in spans_of(sound, stretches, batch.reading.refused_until):
+        tally.add_span(f"{kind} {path}", span)
 
 
 def _reject(batch: Batch, rows: "_Rows", fault: Fault, wrong: Array, output: Output) -> None:
+    if not len(wrong):
+        return
     indices = arrow(wrong)
     column = rows.column(fault.column).take(indices)
     cells = (column.cast(pa.int64()) if column.type == TIMESTAMP else column).to_pylist()
@@ -72,6 +122,9 @@ def _reject(batch: Batch, rows: "_Rows", fault: Fault, wrong: Array, output: Out
     output.reject(
         rows.kind, pa.table(named), _REASONS, codes, pa.array(details).dictionary_encode()
     )
+    output.tally.examples.setdefault(f"{rows.kind} {fault.reason}", details[0])
+    if isinstance(batch, ReplayedBatch) and batch.set_aside and len(wrong) >= _WORTH_A_FILE:
+        output.tally.set_aside.append(batch.set_aside(output.rejected.pop()))
 
 
 def _describe(fault: Fault, cell: Any) -> str:
@@ -117,7 +170,7 @@ class _Rows:
             return self._columns[name]
         return pa.nulls(self._size, _INPUT_TYPES[name])
 
-    def faults(self, start_cut: int) -> Iterator[Fault]:
+    def faults(self) -> Iterator[Fault]:
         """In the order in which their reasons count."""
         config = self._config
         if PROBLEM in self._columns:
@@ -150,11 +203,14 @@ class _Rows:
                 f"is outside {low:g},{high:g}: give --range",
                 "out_of_range",
             )
-        if start_cut != BEFORE_ALL:
-            covered = self.times <= start_cut
-            yield Fault(
-                covered, "event_time", "is not after the starting state's cut", "before_cut"
-            )
+
+    def add_amounts(self, name: str, rows: Array, tally: Tally) -> None:
+        """A few rows out of range may hold most of the value."""
+        if self.kind == "loss" and not self._config.clip and rows.any():
+            values = self._values if rows.all() else self._values[rows]
+            tally.amounts[name] += float(np.abs(values).sum())  # type: ignore[assignment]
+            tally.lowest_value = min(tally.lowest_value, float(values.min()))
+            tally.highest_value = max(tally.highest_value, float(values.max()))
 
     def as_events(self) -> pa.Table:
         columns = {name: self.column(name) for name in ("learner_id", "decision_id", "event_time")}

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from delayed_ops.pipelines.options.inputs import add_input_options, layout_from
-from delayed_ops.pipelines.options.settings import add_settings, given_settings, moment
+from delayed_ops.pipelines.options.settings import add_settings, duration, given_settings, moment
 from delayed_ops.pipelines.replay.printout import printout
 
 from delayed_ops.display import printable
@@ -35,7 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--until", type=moment, metavar="TIME", help="the cut, in ISO 8601 (the latest loss's time)"
     )
     parser.add_argument(
-        "--resume", metavar="DIR", help="go on from this run's cut, with its settings"
+        "--resume", metavar="DIR", help="go on from this run, with its settings and options"
+    )
+    parser.add_argument(
+        "--look-back",
+        type=duration,
+        metavar="DURATION",
+        help="how far before the cut a resume goes back for rows that land late (30d)",
     )
     for name, default, purpose in (
         ("invalid", 0.01, "wrong rows in an input"),
@@ -62,25 +68,26 @@ def run(args: argparse.Namespace) -> int:
     options = pipeline_options(args.beam_options)
 
     from delayed_ops.pipelines.replay.job import Replay
-    from delayed_ops.pipelines.replay.summary import Tolerance
+    from delayed_ops.pipelines.replay.problems import Tolerance
 
     from delayed_ops.compiled import load_compiler
 
     load_compiler()
-    summary, ledger = Replay(
+    finished = Replay(
         patterns={"decision": args.decisions or [], "loss": args.losses or []},
         output=args.output,
         settings=given_settings(args),
         layout=layout_from(args),
         until=args.until,
         resume=args.resume,
+        look_back=args.look_back,
         format=args.format,
         overwrite=args.overwrite,
         tolerance=Tolerance(args.max_invalid, args.max_unmatched),
     ).run(options)
-    print(printout(summary, ledger.busiest, args.output), flush=True)
-    if summary["problems"]:
-        causes = printable("; and ".join(summary["problems"]))
+    print(printout(finished, args.output), flush=True)
+    if problems := finished.summary["problems"]:
+        causes = printable("; and ".join(problems))
         print(f"\ndelayed-ops: the policy is not to be trusted: {causes}", file=sys.stderr)
         return UNTRUSTED
     return 0

@@ -14,15 +14,19 @@ from delayed_ops.io.inputs import Split
 from delayed_ops.join.checks import check
 from delayed_ops.records import Kind
 from delayed_ops.tables.arrays import arrow
+from delayed_ops.tables.batch import UNNAMED
 from delayed_ops.tables.output import Output
-from delayed_ops.times import describe_duration, to_datetime
+from delayed_ops.times import SECOND, describe_duration, to_datetime
 
 _SAMPLED_SPLITS = 4
 _SAMPLED_ROWS = 500  # of each batch
+_MINUTE = 60 * SECOND
+_ZONE_STEP, _WIDEST_ZONES = 30 * _MINUTE, 14 * 60 * _MINUTE
+_CLOCK_ERROR, _QUICK = _MINUTE, 10 * _MINUTE
 
 
 class _Row(NamedTuple):
-    learner: str
+    learner: str | None  # None for a loss that names none
     id: str
     time: int
 
@@ -41,20 +45,38 @@ def why_losses_do_not_join(splits: dict[Kind, list[Split]], config: Config) -> s
     decisions, any_decision = _decisions_named_like(losses, splits["decision"], config)
     if any_decision is None:
         return "no sound decision was read"
-    failed = defaultdict(list)
+    failed, gaps = defaultdict(list), []
     for loss in losses:
         candidates = decisions.get(_plain(loss.id), [])
         best = min(candidates, key=lambda decision: _distance(loss, decision), default=None)
         if best is None or best.id != loss.id:
             failed[_ids_differ].append((loss, best or any_decision))
-        elif best.learner != loss.learner:
+        elif loss.learner not in (None, best.learner):
             failed[_learners_differ].append((loss, best))
-        elif abs(loss.time - best.time) > config.window_micros:
-            failed[_times_differ].append((loss, best))
+        else:
+            gaps.append(loss.time - best.time)
+            if abs(gaps[-1]) > config.window_micros:
+                failed[_times_differ].append((loss, best))
     if sum(map(len, failed.values())) < len(losses) / 10:
         return None
     explain = max(failed, key=lambda cause: len(failed[cause]))
-    return explain(failed[explain], config)
+    offset = _zone_offset(gaps, config) if explain is _times_differ else None
+    return offset or explain(failed[explain], config)
+
+
+def _zone_offset(gaps: list[int], config: Config) -> str | None:
+    """The quickest outcomes come at once. Where they take just an hour, a clock is off by that."""
+    quickest, usual = np.quantile(gaps, [0.02, 0.5])
+    offset = (quickest + _CLOCK_ERROR) // _ZONE_STEP * _ZONE_STEP
+    if not 0 < abs(offset) <= _WIDEST_ZONES:
+        return None
+    if quickest - offset > _QUICK or usual - offset > config.window_micros:
+        return None
+    return (
+        f"the losses' times seem to be {describe_duration(abs(offset))} "
+        f"{'ahead of' if offset > 0 else 'behind'} the decisions', as when one log is in another "
+        "time zone: see --time-zone, as in losses=Europe/Paris"
+    )
 
 
 def _ids_differ(pairs: list[_Pair], config: Config) -> str:
@@ -73,9 +95,8 @@ def _ids_differ(pairs: list[_Pair], config: Config) -> str:
 def _learners_differ(pairs: list[_Pair], config: Config) -> str:
     loss, decision = pairs[0]
     cause = "the learner_id differs between the inputs"
-    if "default" in (loss.learner, decision.learner):
-        has_it = "decisions" if loss.learner == "default" else "losses"
-        cause = f"only the {has_it} seem to have learner_id (see --field learner_id=NAME)"
+    if decision.learner == "default":
+        cause = "only the losses seem to have learner_id (see --field learner_id=NAME)"
     return (
         f"{cause}: decision {loss.id!r} belongs to learner {decision.learner!r}, "
         f"and its loss to {loss.learner!r}"
@@ -101,7 +122,8 @@ def _times_differ(pairs: list[_Pair], config: Config) -> str:
 
 
 def _distance(loss: _Row, decision: _Row) -> tuple[bool, bool, int]:
-    return decision.id != loss.id, decision.learner != loss.learner, abs(decision.time - loss.time)
+    is_another_learners = loss.learner not in (None, decision.learner)
+    return decision.id != loss.id, is_another_learners, abs(decision.time - loss.time)
 
 
 # What two systems often write differently in one id: padding, separators and a number's ".0".
@@ -144,4 +166,8 @@ def _events(split: Split, kind: Kind, config: Config) -> Iterator[pa.Table]:
 
 def _rows(events: pa.Table) -> list[_Row]:
     columns = events["learner_id"], events["decision_id"], events["event_time"].cast(pa.int64())
-    return list(map(_Row, *(column.to_pylist() for column in columns)))
+    rows = list(map(_Row, *(column.to_pylist() for column in columns)))
+    if UNNAMED not in events.column_names:
+        return rows
+    flags = events[UNNAMED].to_pylist()
+    return [r._replace(learner=None) if flag else r for r, flag in zip(rows, flags, strict=True)]

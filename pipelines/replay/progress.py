@@ -5,12 +5,8 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 
 from numba.core import event
-
-from delayed_ops.io.inputs import Split
-from delayed_ops.tables.batch import Batch, BatchSource
 
 
 class _Progress:
@@ -26,15 +22,6 @@ class _Progress:
 
 
 PROGRESS = _Progress()
-
-
-@dataclass(frozen=True)
-class Watched(BatchSource):
-    split: Split
-
-    def read(self) -> Iterator[Batch]:
-        yield from self.split.read()
-        PROGRESS.add("bytes", self.split.size)
 
 
 @contextmanager

@@ -1,8 +1,8 @@
-"""The replay's sink: workers write the tables to staged files, and note what they wrote."""
+"""The replay's sink: workers write the tables to staged files, and say what they wrote."""
 
 import json
 import uuid
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,131 +11,113 @@ from typing import Any
 import apache_beam as beam
 import numpy as np
 import pyarrow as pa
-from apache_beam.io.filesystems import FileSystems
+import pyarrow.compute as pc
 from delayed_ops.pipelines.replay.progress import PROGRESS
 
-from delayed_ops.io.files import read_file, write_file
-from delayed_ops.io.writers import open_writer
-from delayed_ops.records import RecordName
-from delayed_ops.tables.arrays import arrow, numbers, whole
+from delayed_ops.io import files
+from delayed_ops.io.sink import Sink, draft_of
+from delayed_ops.state import codec
+from delayed_ops.tables.arrays import arrow, decoded, numbers, whole
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.tally import Tally
-from delayed_ops.threads import Workers
-from delayed_ops.transforms.lean import LeanDoFn
-from delayed_ops.transforms.notes import GatherNotes, Note, note
+from delayed_ops.transforms.local import DoFn
+from delayed_ops.transforms.receipts import GatherReceipts, Receipt, receipt
 
-_LEDGER = "ledger.json"
-_FILE_BYTES = 24 << 20  # in memory
-_BUSIEST_LEARNERS = 10
-_LEADING_ARMS = 3
+_RECEIPTS = "receipts.json"
+_LOST_REASONS = ("invalid", "out_of_range", "before_cut", "unmatched_loss")
+_LEARNERS_COUNTED = 100  # in each table, those with the most lost losses
 
 
 @dataclass
-class Ledger:
-    """All that the summary needs. Only files of bundles that the runner committed are in it."""
+class Staged:
+    """What a pipeline gave. Only files of bundles that the runner committed are in it."""
 
     tally: Tally = field(default_factory=Tally)
-    files: dict[str, list[str]] = field(default_factory=dict)
-    examples: dict[str, str] = field(default_factory=dict)  # a detail for each "kind reason"
-    learners: int = 0
-    busiest: list[dict[str, Any]] = field(default_factory=list)  # final policies, shortened
+    parts: list[str] = field(default_factory=list)  # paths, in a folder named for their table
+    finals: list[str] = field(default_factory=list)  # paths of blobs with the final policies
+    # Losses that no decision got, by "reason learner".
+    lost: Counter[str] = field(default_factory=Counter)
 
-    def add(self, other: "Ledger") -> None:
+    def add(self, other: "Staged") -> None:
         self.tally.add(other.tally)
-        for name, paths in other.files.items():
-            self.files.setdefault(name, []).extend(paths)
-        self.examples = other.examples | self.examples
-        self.learners += other.learners
-        self.busiest += other.busiest
-        self.busiest.sort(key=lambda policy: (-policy["version"], policy["learner_id"]))
-        del self.busiest[_BUSIEST_LEARNERS:]
+        self.parts += other.parts
+        self.finals += other.finals
+        self.lost.update(other.lost)
 
-    def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"tally": self.tally.to_json()}
+    def final_policies(self) -> Iterator[pa.Table]:
+        for path in self.finals:
+            with files.open_file(path) as file:
+                yield codec.table_of(file.read())
 
     @classmethod
-    def read(cls, staging: str) -> "Ledger":
-        ledger = cls()
-        for noted in json.loads(read_file(staging, _LEDGER)):
-            ledger.add(cls(**noted | {"tally": Tally.from_json(noted["tally"])}))
-        return ledger
+    def read(cls, folder: str) -> "Staged":
+        staged = cls()
+        for told in json.loads(files.read_file(folder, _RECEIPTS)):
+            staged.add(cls(**told | {"tally": Tally.from_json(told["tally"])}))
+        return staged
 
 
 class StageOutputs(beam.PTransform):
-    def __init__(self, staging: str, format: str) -> None:
+    """Without `is_last`, another pipeline goes on from this one, and gives the final policies."""
+
+    def __init__(self, folder: str, format: str, is_last: bool) -> None:
         super().__init__()
-        self._staging, self._format = staging, format
+        self._folder, self._write_tables = folder, _WriteTables(folder, format, is_last)
 
     def expand(self, outputs: beam.PCollection) -> beam.PCollection:
-        write_tables = beam.ParDo(_WriteTables(self._staging, self._format))
         return (
             outputs
-            | "WriteTables" >> write_tables.with_output_types(Note)
-            | "WriteLedger" >> beam.ParDo(GatherNotes(partial(_write_ledger, self._staging)))
+            | "WriteTables" >> beam.ParDo(self._write_tables).with_output_types(Receipt)
+            | "WriteReceipts" >> beam.ParDo(GatherReceipts(partial(_write_receipts, self._folder)))
         )
 
 
-def _write_ledger(staging: str, notes: list[dict[str, Any]]) -> None:
-    write_file(staging, _LEDGER, json.dumps(notes).encode())
+def _write_receipts(folder: str, receipts: list[dict[str, Any]]) -> None:
+    files.write_file(folder, _RECEIPTS, json.dumps(receipts).encode())
 
 
-class _WriteTables(LeanDoFn):
-    def __init__(self, staging: str, format: str) -> None:
-        self._staging, self._format = staging, format
+class _WriteTables(DoFn):
+    def __init__(self, folder: str, format: str, is_last: bool) -> None:
+        self._folder, self._format, self._is_last = folder, format, is_last
 
     def start_bundle(self) -> None:
-        self._ledger = Ledger()
-        self._tables: dict[RecordName, list[pa.Table]] = defaultdict(list)
-        self._sizes: dict[RecordName, int] = defaultdict(int)
-        self._workers: Workers[None] = Workers()
+        self._staged, self._sink = Staged(), Sink(self._folder, self._format)
 
     def process(self, output: Output) -> None:
-        self._ledger.add(_noted(output))
-        for name, table in output.tables:
-            self._tables[name].append(table)
-            self._sizes[name] += table.nbytes
-            if self._sizes[name] >= _FILE_BYTES:
-                self._write_file(name)
+        self._staged.tally.add(output.tally)
+        policies = [table for table in output.policies if self._keeps(table)]
+        self._write(Output(output.slots, policies, output.rejected))
+        while self._staged.tally.set_aside:
+            with open(self._staged.tally.set_aside.pop(), "rb") as file:
+                self._write(Output(rejected=[codec.table_of(file.read())]))
 
     def finish_bundle(self) -> Iterator[Any]:
-        for name in list(self._tables):
-            self._write_file(name)
-        self._workers.finish()
-        if self._ledger != Ledger():  # a bundle of timers alone must not set the timer again
-            yield note(self._ledger.to_json())
+        staged = self._staged
+        staged.parts = [draft_of(self._folder, name) for name in self._sink.flush()]
+        if staged != Staged():  # a bundle of timers alone must not set the timer again
+            yield receipt(vars(staged) | {"tally": staged.tally.to_json()})
 
-    def _write_file(self, name: RecordName) -> None:
-        path = FileSystems.join(self._staging, f"{uuid.uuid4().hex}.{self._format}")
-        self._ledger.files.setdefault(name, []).append(path)
-        del self._sizes[name]
-        self._workers.submit(self._write, path, name, self._tables.pop(name))
+    def _keeps(self, policies: pa.Table) -> bool:
+        if not (len(policies) and policies["final"][0].as_py()):
+            return True
+        if self._is_last:
+            name = f"final-{uuid.uuid4().hex}"
+            files.write_file(self._folder, name, codec.pack("policies", policies))
+            self._staged.finals.append(files.inside(self._folder, name))
+        return self._is_last
 
-    def _write(self, path: str, name: RecordName, tables: list[pa.Table]) -> None:
-        writer = open_writer(path, self._format, tables[0].schema, name)
-        for table in tables:
-            writer.write(table)
-        writer.close()
-        PROGRESS.add(name, sum(map(len, tables)))
+    def _write(self, output: Output) -> None:
+        self._sink.add(output)
+        PROGRESS.add("slots", sum(map(len, output.slots)))
+        for rejected in output.rejected:
+            if len(rejected) and rejected["kind"][0].as_py() == "loss":
+                self._count_lost(rejected)
 
-
-def _noted(output: Output) -> Ledger:
-    noted = Ledger(output.tally)
-    for rejected in output.rejected:
-        reasons = whole(rejected["reason"]).dictionary_encode()
-        firsts = np.unique(numbers(reasons.indices), return_index=True)[1]
-        for row in rejected.select(["kind", "reason", "detail"]).take(arrow(firsts)).to_pylist():
-            noted.examples[f"{row['kind']} {row['reason']}"] = row["detail"]
-    for policies in output.policies:
-        if len(policies) and policies["final"][0].as_py():
-            noted.learners += len(policies)
-            busiest = np.argsort(-numbers(policies["version"]))[:_BUSIEST_LEARNERS]
-            noted.busiest += map(
-                _shortened, policies.drop(["as_of"]).take(arrow(busiest)).to_pylist()
-            )
-    return noted
-
-
-def _shortened(policy: dict[str, Any]) -> dict[str, Any]:
-    shares = zip(policy["arms"] or (), policy["probabilities"] or (), strict=True)
-    leading = sorted(shares, key=lambda share: -share[1])[:_LEADING_ARMS]
-    return {name: policy[name] for name in ("learner_id", "version", "point")} | {"arms": leading}
+    def _count_lost(self, losses: pa.Table) -> None:
+        reasons = whole(decoded(losses.select(["reason"]))["reason"])
+        for reason in set(reasons.unique().to_pylist()) & set(_LOST_REASONS):
+            learners = whole(losses["learner_id"].filter(pc.equal(reasons, reason)))
+            counted = learners.value_counts()
+            most = np.argsort(-numbers(counted.field("counts")))[:_LEARNERS_COUNTED]
+            for row in counted.take(arrow(most)).to_pylist():
+                self._staged.lost[f"{reason} {row['values']}"] += row["counts"]

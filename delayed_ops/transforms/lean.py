@@ -1,1 +1,0 @@
-from delayed_ops.transforms.local import DoFn as LeanDoFn  # noqa: F401
