@@ -85,7 +85,8 @@ class ArmTest:
         places = np.full(len(slots.learners), -1)
         places[learners] = np.arange(len(learners))
         at = np.flatnonzero(places[owners] >= 0)
-        at = at[np.lexsort((self._by_name[at], -_rounded(chances[at]), places[owners[at]]))]
+        ranks = -_rounded(self._sign * lift[at]), -_rounded(chances[at])
+        at = at[np.lexsort((self._by_name[at], *ranks, places[owners[at]]))]
         low, span = slots.low[owners[at]], (slots.high - slots.low)[owners[at]]
         counts, scaled = self.counts[at], (self.means[at] - low) / span
         interval = beta_interval(scaled, counts, self._squares[at] / span**2, 0 * counts, counts)
@@ -183,4 +184,4 @@ def chances_highest(groups: Array, means: Array, deviations: Array) -> Array:
 
 def _rounded(scores: Array) -> Array:
     """So that the order in which sums were taken breaks no tie. NaN ranks last."""
-    return np.nan_to_num(scores.round(12), nan=-1e9)
+    return np.nan_to_num(scores.round(9), nan=-1e9)

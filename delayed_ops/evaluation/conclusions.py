@@ -160,6 +160,9 @@ def _sentences(learner: Row, arms: list[Row], lead: Lead | None, units: Units) -
         rivals = [arm for arm in others if (arm["chance_best"] or 0) >= 1 - CONFIDENCE]
         if learner["winner"] and rivals:
             yield f"{_names(rivals)} may be as good: go on only if you need to tell them apart."
+        if learner["winner"] == control:
+            yield "Every other arm is worse."
+            return
         for verdict, words in ((BETTER, "Also better"), (WORSE, "Worse")):
             if judged := [arm for arm in others if arm["verdict"] == verdict]:
                 yield f"{words} than {_name(control)}: {_names(judged)}."

@@ -26,20 +26,21 @@ class Timeline:
     def __init__(self, first: int, last: int, learners: pa.Array) -> None:
         wide_enough = np.searchsorted(ROUND_DURATIONS, max(last - first, 0) / _MOST_BINS)
         self._width, self._learners = int(ROUND_DURATIONS[wide_enough]), learners
-        self._start = first - first % self._width
-        bins = max(last - self._start, 0) // self._width + 1
+        # A bin that the log covers only in part would look like a dip, so a long log has none.
+        spare = self._width * 0.8 if last - first > 10 * self._width else 0
+        self._start = int((first + spare) // self._width) * self._width
+        bins = int(max(last - spare - self._start, 0) // self._width) + 1
         self._decisions, self._sums, self._outcomes = np.zeros((3, len(learners) + 1, bins))
         self.with_loss = 0
 
     def add(self, slots: pa.Table) -> None:
         learners, times = codes_in(slots["learner_id"], self._learners), numbers(slots["time"])
-        cells = self._cells(learners, times)
+        inside, cells = self._cells(learners, times)
         np.add.at(self._decisions.ravel(), cells, 1.0)
-        np.add.at(self._sums.ravel(), cells, numbers(slots["value"]))
+        np.add.at(self._sums.ravel(), cells, numbers(slots["value"])[inside])
         came = numbers(slots["loss_time"].cast(pa.int64()).fill_null(-1))
         self.with_loss += int(np.count_nonzero(came >= 0))
-        inside = (came >= self._start) & (came < self._edges()[-1])
-        np.add.at(self._outcomes.ravel(), self._cells(learners[inside], came[inside]), 1.0)
+        np.add.at(self._outcomes.ravel(), self._cells(learners, came)[1], 1.0)
 
     def decisions(self) -> Strip:
         return self._counts(self._decisions.sum(0))
@@ -53,7 +54,7 @@ class Timeline:
         starts = np.arange(0, bins, merged)
         sums, counts = (np.add.reduceat(a.sum(0), starts) for a in (self._sums, self._decisions))
         means = sums / np.where(counts > 0, counts, np.nan)
-        y = number_axis(min(np.nanmin(means), 0), max(np.nanmax(means), 0), as_percent, 3)
+        y = number_axis(np.nanmin(means, initial=0), np.nanmax(means, initial=0), as_percent, 3)
         return self._strip(y, means, merged)
 
     def _counts(self, counts: Array) -> Strip:
@@ -68,6 +69,8 @@ class Timeline:
     def _edges(self) -> Array:
         return self._start + self._width * np.arange(self._sums.shape[1] + 1)
 
-    def _cells(self, learners: Array, times: Array) -> Array:
-        """A learner of -1 lands in the last row."""
-        return learners * self._sums.shape[1] + (times - self._start) // self._width
+    def _cells(self, learners: Array, times: Array) -> tuple[Array, Array]:
+        """Which times are drawn, and their cells. A learner of -1 lands in the last row."""
+        bins, count = (times - self._start) // self._width, self._sums.shape[1]
+        inside = (bins >= 0) & (bins < count)
+        return inside, (learners * count + bins)[inside]
