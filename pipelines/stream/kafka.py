@@ -45,13 +45,13 @@ Place = dict[str, Any]
 class ReadKafka(beam.PTransform):
     """Gives the operator's input. Each partition has a reader, and they share any added later."""
 
-    def __init__(self, topic: KafkaTopic, reading: Reading) -> None:
+    def __init__(self, topic: KafkaTopic, reading: Reading, skip_lost: bool) -> None:
         super().__init__()
-        self._topic, self._reading = topic, reading
+        self._topic, self._read = topic, _Read(topic, reading, skip_lost)
 
     def expand(self, begin: Any) -> Any:
         shares = begin | beam.Impulse() | "Share" >> beam.FlatMap(_shares, self._topic)
-        return shares | "Poll" >> beam.ParDo(_Read(self._topic, self._reading))
+        return shares | "Poll" >> beam.ParDo(self._read)
 
 
 def _shares(_: bytes, topic: KafkaTopic) -> list[Share]:
@@ -147,8 +147,9 @@ class _Progress:
 
 
 class _Read(DoFn):
-    def __init__(self, topic: KafkaTopic, reading: Reading) -> None:
-        self._topic, self._reading, self._identity = topic, reading, uuid.uuid4().hex
+    def __init__(self, topic: KafkaTopic, reading: Reading, skip_lost: bool) -> None:
+        self._topic, self._reading, self._skip_lost = topic, reading, skip_lost
+        self._identity = uuid.uuid4().hex
 
     @beam.DoFn.unbounded_per_element()
     def process(
@@ -169,7 +170,9 @@ class _Read(DoFn):
                     until = max(BEFORE_ALL, held.micros - self._reading.lateness)
                     yield beam.window.TimestampedValue(ReadUntil(until), held)
                 return
-            progress = progress or _Progress(KafkaReader(self._topic, place["position"], share))
+            progress = progress or _Progress(
+                KafkaReader(self._topic, place["position"], share, self._skip_lost)
+            )
             batches = list(self._decoded(progress))
             unread = sum(progress.reader.unread.values())
             place = {"position": progress.reader.position, "unread": unread}

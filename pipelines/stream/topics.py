@@ -31,6 +31,7 @@ class Connectors:
     expansion_service: str | None = None
     kafka_config: Mapping[str, str] = field(default_factory=dict)
     timestamp_attribute: str = "event_time"
+    skip_lost: bool = False
 
 
 class Topic(ABC):
@@ -63,7 +64,7 @@ def open_topic(address: str, connectors: Connectors, options: PipelineOptions) -
             )
         if connectors.expansion_service:
             return _JavaKafka(kafka[1], kafka[2], connectors)
-        return _Kafka(kafka[1], kafka[2], connectors.kafka_config)
+        return _Kafka(kafka[1], kafka[2], connectors)
     if pubsub := re.fullmatch(_PUBSUB_ADDRESS, address):
         if running.is_dataflow(options):
             return _PubSub(pubsub[1], pubsub[2], connectors.timestamp_attribute)
@@ -78,19 +79,20 @@ def open_topic(address: str, connectors: Connectors, options: PipelineOptions) -
 
 
 class _Kafka(Topic):
-    def __init__(self, brokers: str, name: str, settings: Mapping[str, str]) -> None:
+    def __init__(self, brokers: str, name: str, connectors: Connectors) -> None:
         if not find_spec("confluent_kafka"):
             raise SettingsError("Kafka needs its client: pip install 'delayed-ops[kafka]'")
         from delayed_ops.pipelines.live.kafka import KafkaTopic
 
-        self._topic = KafkaTopic(brokers, name, settings)
+        self._topic = KafkaTopic(brokers, name, connectors.kafka_config)
+        self._skip_lost = connectors.skip_lost
 
     def rows(self, pipeline: beam.Pipeline, label: str, reading: Reading) -> beam.PCollection:
         from delayed_ops.pipelines.stream.kafka import ReadKafka
 
         if running.is_flink(pipeline.options):
             reading.drain.watch(pipeline)
-        return pipeline | f"Read{label}" >> ReadKafka(self._topic, reading)
+        return pipeline | f"Read{label}" >> ReadKafka(self._topic, reading, self._skip_lost)
 
     def write(self) -> beam.PTransform:
         from delayed_ops.pipelines.stream.kafka import WriteKafka
