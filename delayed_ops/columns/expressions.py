@@ -25,7 +25,7 @@ _MOST_TYPINGS = 500
 _AS_NUMBER, _AS_TIME = "loss", "event_time"  # our columns that read text in those ways
 _ARITHMETIC = ("*", "/", "//", "%", "**", "^")  # `+` and `-` also take times
 _ORDERINGS = ("COMPARE_LESS", "COMPARE_GREATER", "COMPARE_BETWEEN")
-_BARE_NAME = re.compile(r"(?!(?i:true|false)$)[^\W\d][\w.]*")
+_BARE_NAME = re.compile(r"(?!(?i:true|false|null)$)[^\W\d][\w.]*")
 
 
 class Expression:

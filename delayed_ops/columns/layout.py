@@ -89,7 +89,8 @@ class Layout:
         given = {name: v for name, v in vars(self).items() if v != getattr(AS_NAMED, name)}
         for name in given.keys() & PER_INPUT:
             given[name] = earlier._by_input(name) | self._by_input(name)
-        return replace(earlier, **given | {"fields": {**earlier.fields, **self.fields}})
+        given["fields"] = {**earlier.fields, **self.fields}
+        return replace(earlier, **given)
 
     def where(self, kind: Kind) -> str | None:
         return self.decisions_where if kind == "decision" else self.losses_where

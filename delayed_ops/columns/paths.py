@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -131,7 +131,7 @@ def _members_of(column: Column) -> Callable[[str], Found | None]:
         column = column.dictionary_decode()
     kind = column.type
     if pa.types.is_struct(kind):
-        return lambda key: _one_of(dict(zip(kind.names, column.flatten(), strict=True)), key)
+        return partial(_one_of, dict(zip(kind.names, column.flatten(), strict=True)))
     if pa.types.is_map(kind):
         column = column.cast(pa.list_(pa.struct({"key": kind.key_type, "value": kind.item_type})))
     if isinstance(column.type, LIST_TYPES):

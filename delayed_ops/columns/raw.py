@@ -90,7 +90,7 @@ class Finder:
     def theirs(self, name: str) -> Found | None:
         if found := look_up(self.raw.columns, name):
             return found
-        expression = expression_in(name)
+        expression = None if name.upper() == "NULL" else expression_in(name)  # as if it had none
         return self._evaluate(expression) if isinstance(expression, Expression) else None
 
     def meets(self, condition: str) -> Array:

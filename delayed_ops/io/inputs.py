@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import pyarrow as pa
 
@@ -76,8 +77,6 @@ def column_names(file: InputFile, layout: Layout = AS_NAMED, kind: Kind = "loss"
 
 def check_fields(files: Mapping[Kind, Sequence[InputFile]], layout: Layout) -> None:
     """Refuse a name that is in no file: a slip would silently drop an optional column."""
-    if not isinstance(files, Mapping):
-        files = {"decision": files, "loss": files}
     for kind in files:
         if where := layout.where(kind):
             option = f"--{INPUT_NAMES[kind]}-where"
@@ -136,7 +135,8 @@ def _require(
     """Refuse the option unless, for one of its readings, one input has all the names."""
     there = []
     for kind in files:
-        unseen, columns = [set(names) for names in readings], {}
+        unseen = [set(names) for names in readings]
+        columns: dict[str, Any] = {}
         wanted = Sought.of([name for names in readings for name in names], kind, layout)
         for file in files[kind] if all(unseen) else ():
             sample, parts = survey(file, wanted, kind, layout)

@@ -141,11 +141,11 @@ def storable(kind: pa.DataType) -> pa.DataType:
     if types.is_dictionary(kind):
         return storable(kind.value_type)
     if types.is_struct(kind) and kind.num_fields:
-        return pa.struct({field.name: storable(field.type) for field in kind})
+        return pa.struct({field.name: _inner(field.type) for field in kind})
     if types.is_map(kind):
-        return pa.map_(pa.string(), storable(kind.item_type))
+        return pa.map_(pa.string(), _inner(kind.item_type))
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
-        return pa.list_(storable(kind.value_type))
+        return pa.list_(_inner(kind.value_type))
     if types.is_integer(kind) and kind != pa.uint64():
         return pa.int64()
     if types.is_floating(kind):
@@ -153,6 +153,11 @@ def storable(kind: pa.DataType) -> pa.DataType:
     if types.is_timestamp(kind):
         return TIMESTAMP
     return kind if kind in (pa.null(), pa.bool_(), pa.date32()) else pa.string()
+
+
+def _inner(kind: pa.DataType) -> pa.DataType:
+    """Arrow's cast damages a list whose items keep the null type."""
+    return pa.string() if kind == pa.null() else storable(kind)
 
 
 def _stored(column: pa.Array | pa.ChunkedArray, kind: pa.DataType) -> pa.Array | pa.ChunkedArray:

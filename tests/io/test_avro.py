@@ -1,16 +1,31 @@
 import contextlib
 import io
 import json
+import os
 import random
+import subprocess
+import sys
 from datetime import timedelta
+from decimal import Decimal
 from pathlib import Path
 from uuid import UUID
 
+import fastavro
 import pytest
 
 from delayed_ops.errors import InputError
+from delayed_ops.io import inputs
 from delayed_ops.io.formats import avro, avro_container
-from tests.io.logs import DECISION_FIELDS, START, batches, decisions, read, splits, write_avro
+from tests.io.logs import (
+    CONFIG,
+    DECISION_FIELDS,
+    START,
+    batches,
+    decisions,
+    read,
+    splits,
+    write_avro,
+)
 
 APACHE_FILES = Path(__file__).parents[3] / "shared/data/avro"
 LINKED_LIST = {
@@ -47,6 +62,12 @@ def test_every_codec(path, codec):
             0.25,
         ),
         ("arm", ["null", {"type": "enum", "name": "Arm", "symbols": ["A", "B"]}], "B", "B"),
+        (
+            "probability",
+            {"type": "bytes", "logicalType": "decimal", "precision": 38, "scale": 9},
+            Decimal("-1234567.1"),
+            -1234567.1,
+        ),
         ("arm", "int", -3, "-3"),
         ("arm", "string", "", None),
         ("decision_id", "long", -(2**63), "-9223372036854775808"),
@@ -86,6 +107,7 @@ def test_types_of_used_columns(path, name, avro_type, written, expected):
         (["null", {"type": "array", "items": "double"}], [1.0, 2.0]),
         ({"type": "long", "logicalType": "timestamp-millis"}, 2**62),
         ("bytes", b"\xff"),
+        ({"type": "bytes", "logicalType": "decimal", "precision": 2, "scale": 1}, b"\x7f" * 40),
         ("null", None),
     ],
 )
@@ -115,6 +137,42 @@ def test_paths_into_records_and_maps(path):
     assert [(row["arm"], row["learner_id"]) for row in good] == [("5", "x"), (None, "café-1")]
 
 
+def record(name, **fields):
+    declared = [{"name": name, "type": avro_type} for name, avro_type in fields.items()]
+    return {"type": "record", "name": name, "fields": declared}
+
+
+def test_a_union_of_records_at_the_top(path):
+    shown, other = record("Shown", **DECISION_FIELDS), record("Other", arm="long", page="string")
+    rows = [row for shown in decisions(40) for row in (shown, {"arm": 1, "page": "home"})]
+    with open(path, "wb") as stream:
+        fastavro.writer(stream, [other, "null", shown], [*rows, None])
+    assert read(path, decisions_where="decision_id IS NOT NULL") == (decisions(40), {})
+
+
+def test_records_of_one_name_in_two_namespaces(path):
+    fields = DECISION_FIELDS | {
+        "first": record("a.Item", id="string"),
+        "second": record("b.Item", size="long", id="long"),
+        "third": record("Box", item="Item") | {"namespace": "a"},
+    }
+    items = {"first": {"id": "x"}, "second": {"size": 1, "id": 2}, "third": {"item": {"id": "y"}}}
+    write_avro(path, [decisions(1)[0] | items], fields)
+    assert read(path, fields={"arm": "third.item.id"})[0][0]["arm"] == "y"
+
+
+def test_text_that_is_not_utf8_spoils_only_its_row(path):
+    data = write_avro(path, decisions(2)).read_bytes()
+    path.write_bytes(data.replace("é-0".encode(), b"\xff\xff-0"))
+    good, bad = read(path)
+    assert (good, list(bad)) == (decisions(2)[1:], ["record 1"])
+
+
+def test_random_and_damaged_records_with_bounds_checks(tmp_path):
+    checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, "-m", "tests.io.fuzz_avro", "60"], env=checked, check=True)
+
+
 def test_the_compiled_loop_tells_like_names_apart(path):
     rng = random.Random(0)
     rows = decisions(4000)
@@ -140,6 +198,23 @@ def test_splits_hold_each_record_once_and_know_its_number(path, monkeypatch, spl
         for row, name in enumerate(batch.table["decision_id"])
     ]
     assert places == [(f"{path} record {index + 1}", f"{index:03}") for index in range(100)]
+
+
+def test_a_remote_file_is_fetched_about_once(path, monkeypatch):
+    monkeypatch.setattr(avro, "SPLIT_BYTES", 1 << 20)
+    rows = [row | {"note": "x" * 2000} for row in decisions(2500)]
+    data, fetched = write_avro(path, rows, DECISION_FIELDS | {"note": "string"}).read_bytes(), []
+
+    class Download(io.BytesIO):
+        def read(self, size):
+            fetched.append(piece := super().read(size))
+            return piece
+
+    monkeypatch.setattr(inputs.InputFile, "open", lambda _: Download(data))
+    [split] = inputs.plan([inputs.InputFile("s3://b/log.avro", len(data), 0)], "decision", CONFIG)
+    places = [batch.locate(row) for batch in split.read() for row in range(len(batch.table))]
+    assert len(set(places)) == 2500
+    assert len(data) <= sum(map(len, fetched)) < 1.2 * len(data)
 
 
 def test_schema_versions_and_empty_files_in_one_folder(tmp_path):

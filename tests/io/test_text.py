@@ -60,6 +60,7 @@ JSONL_FORMS = {
     "no last line break": JSONL.rstrip(),
     "nulls left out": JSONL.replace(', "probability": null', ""),
     "mixed types": JSONL.replace('"7"', "7").replace("0.5", '"0.5"'),
+    "two spellings": JSONL.replace("event_time", "eventTime", 1),
     "an array": json.dumps(ROWS, default=str),
     "an indented array": json.dumps(ROWS, default=str, indent=2),
     "indented objects": "\n".join(json.dumps(row, default=str, indent=2) for row in ROWS),

@@ -89,7 +89,7 @@ class _Builder:
                     else self.build(child)
                     for name, child in node.children.items()
                 }
-                dense = _record(fields, np.count_nonzero(valid))
+                dense = _record(fields, int(np.count_nonzero(valid)))
                 return dense if len(dense) == len(valid) else _at(dense, valid.cumsum() - 1, valid)
             case "array" | "map":
                 parts = [self.build(child) for child in node.children.values()]

@@ -84,7 +84,7 @@ def _pieces(column: pa.Array, schema: Any) -> list[Any]:
         case "string":
             return [_longs(np.diff(text_bytes(column)[0])), column.view(pa.binary())]
         case "double":
-            return [_binary(np.arange(0, 8 * len(column) + 1, 8, np.int32), numbers(column))]
+            return [_binary(np.arange(0, 8 * len(column) + 1, 8, dtype=np.int32), numbers(column))]
         case "boolean":
             return [_BYTE.take(column.cast(pa.int8()))]
     whole_numbers = column.view(pa.int32() if column.type == pa.date32() else pa.int64())

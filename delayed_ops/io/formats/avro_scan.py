@@ -54,7 +54,7 @@ def scan(
     """
     for block in range(len(blocks)):
         at, end, records = blocks[block, 0], blocks[block, 1], blocks[block, 2]
-        budget = 4 * (end - at) + 1000  # of items, which may take no bytes
+        budget = 64 * (end - at) + 10_000  # Items and calls may take no bytes, so they count.
         step = depth = 0
         verdict = MISFIT
         while records and at <= end:
@@ -92,9 +92,9 @@ def scan(
                     if count < 0:
                         count = -count
                         _, at = _read_long(words, at)  # their size in bytes
-                    if not 0 <= count <= budget:
+                    if not 0 <= count <= budget // 16:
                         break
-                    budget -= count
+                    budget -= 16 * count
                     stack[top, 0] = count
                     stack[top, 1] += count
                 if stack[top, 0]:
@@ -112,7 +112,8 @@ def scan(
                     break
                 step += value * (operation == UNION)
             else:
-                if depth == MAX_DEPTH:
+                budget -= 1
+                if depth == MAX_DEPTH or budget < 0:
                     verdict = TOO_DEEP
                     break
                 stack[np.uint64(depth), 0] = step * (operation == CALL)
@@ -167,7 +168,11 @@ def _word_of(words: Array, span: int, step: int) -> int:
 def number_texts(
     words: Array, spans: Array, valid: Array, cells: Array, codes: Array, distinct: Array
 ) -> int:
-    """Give each row a code and each code a span. `cells` is a hash table of codes + 1."""
+    """Give each row a code and each code a span. `cells` is a hash table of codes + 1.
+
+    It hashes names where they lie. To copy them out for Arrow's table made the reading of a plain
+    decision take a quarter more CPU time (133 ns against 107). `Interner` too needs that copy.
+    """
     count, mask = 0, np.uint64(len(cells) - 1)
     for row in range(len(spans)):
         if not valid[row]:

@@ -101,7 +101,8 @@ def decoded_piece(raw: Raw) -> Piece:
 
 
 def end_to_end(pieces: Sequence[Piece], frame: Raw, sought: Sought) -> Raw:
-    raws, problems, start = [piece.content for piece in pieces], {}, 0
+    raws, start = [piece.content for piece in pieces], 0
+    problems: dict[int, str] = {}
     for raw in raws:
         problems |= {start + row: problem for row, problem in raw.problems.items()}
         start += raw.size

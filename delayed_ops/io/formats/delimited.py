@@ -200,11 +200,12 @@ def _one_by_one(
     chunk: text.Chunk, rows: dict[int, Any], part: Part, positions: dict[str, int]
 ) -> Raw:
     """`rows` are the lines to read, each with its cells where those are known."""
-    header, table, line_numbers = part.header, [], []
+    header, line_numbers = part.header, []
+    table: list[list[str]] = []
     problems: dict[int, str] = {}
     places = sorted(rows)
     for row, line in zip(places, chunk.lines.take(places).to_pylist(), strict=True):
-        cells = rows[row] or next(iter(header.split([line])), [])
+        cells: list[str] = rows[row] or next(iter(header.split([line])), [])
         stripped = [cell.strip() for cell in cells]
         problem = None
         if not rows[row] and _runs_on(line, header):

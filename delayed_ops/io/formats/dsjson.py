@@ -73,7 +73,7 @@ def _name(action: dict[str, Any]) -> str:
 
 def _features(record: dict[str, Any]) -> dict[str, Any]:
     """A list of records is one namespace, and keys that begin with `_` are not features."""
-    features = {}
+    features: dict[str, Any] = {}
     for key, value in record.items():
         if key == "_text" and isinstance(value, str):
             features[key] = value.split()

@@ -13,6 +13,7 @@ import pyarrow as pa
 from delayed_ops.columns import json_text
 from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.names import Sought
+from delayed_ops.columns.paths import spellings
 from delayed_ops.columns.raw import Raw
 from delayed_ops.columns.tables import columns_of
 from delayed_ops.errors import InputError
@@ -76,7 +77,7 @@ def decode(pieces: Sequence[Piece], frame: Raw, sought: Sought) -> Raw:
     columns: dict[str, Any] = dict.fromkeys(known, pa.nulls(raw.size, json_text.JSON))
     columns |= raw.columns
     for key in columns.keys() - (set(sought.repetitive.among(columns)) - known):
-        if columns[key].null_count:
+        if columns[key].null_count and len(spellings(columns, key)) == 1:
             columns[key] = json_text.marked(columns[key].storage.fill_null("null"))
     return replace(frame, columns=dict(sorted(columns.items())), problems=raw.problems, form="json")
 
