@@ -37,7 +37,7 @@ class _Slots(NamedTuple):
 
 
 def _slots(side: dict[str, Any]) -> _Slots:
-    _, groups, shares, texts = zip(*side["slots"], strict=True)
+    groups, shares, texts = zip(*side["slots"], strict=True)
     fields = [side["groups"][group][0] for group in groups]
     names = [
         field if text is None else text if field in ("arm", "match") else f"{field} = {text}"
@@ -62,11 +62,16 @@ def _centred(weights: Array, slots: _Slots) -> Array:
 
 def describe(model_json: str) -> Features:
     model = json.loads(model_json)
+    blocks = model["arm"]["slots"]
+    weights = unpacked(model["means"], "<f4").reshape(len(blocks), -1).astype(float)
+    if model["arm"]["opposite"]:  # the second of two arms, which share a block
+        block, name = model["arm"]["opposite"]
+        blocks.append([blocks[block][0], 1 - blocks[block][1], name])
+        weights = np.vstack([weights, -weights[block]])
     context, arms = _slots(model["context"]), _slots(model["arm"])
-    weights = unpacked(model["means"], "<f4").reshape(len(arms.names), -1).astype(float)
     weights = _centred(weights, arms).T  # a row for each of the context's columns
     weights[:, 0] = 0  # What all candidates share changes no choice.
-    effects: Counter[str] = Counter()
+    effects: Any = Counter()
     if kernels := model["kernels"]["columns"]:
         # Over their centres, which lie where the requests do: a slope for each number, and a rest.
         inputs = model["kernels"]["inputs"]

@@ -21,9 +21,10 @@ FARTHEST = 4.0  # standard deviations, to which a scaled number is clipped
 # An arm that trails the leader by z standard errors has the weight exp(−TAIL·z − z²/2).
 TAIL = 1.5
 LEAST_WEIGHT = 1e-5  # so that no probability is 0, and other policies can be evaluated
-_KEPT = 20_000  # candidates, and terms
+_KEPT = 20_000  # candidates
 
-Term = tuple[int, float, int, int]  # its key, value, group and slot
+# Its slot or, for a rare one, a negative number of its own; its value; and a rare one's row.
+Term = tuple[int, float, int]
 
 
 def unpacked(text: str, kind: str) -> Any:
@@ -31,34 +32,42 @@ def unpacked(text: str, kind: str) -> Any:
     return np.frombuffer(zlib.decompress(base64.b64decode(text)), kind)
 
 
-class _Vocabulary:
+class _Side:
     """The context's terms, or the candidates'."""
 
-    def __init__(self, side: Mapping[str, Any]) -> None:
-        self.keys = [key for key, *_ in side["slots"]]
-        self.groups = [group for _, group, *_ in side["slots"]]
+    def __init__(self, side: Mapping[str, Any], priors: Any) -> None:
+        """`priors` has a row for each of its groups, and a column for each of the other's slots."""
         self._known = {key: rest for key, *rest in side["terms"]}
+        keys = unpacked(side["rare_keys"], "<u4").tolist()
+        self._rows = dict(zip(keys, range(len(priors), len(priors) + len(keys)), strict=True))
+        means, deviations = (
+            unpacked(side[f"rare_{name}"], "<f2").reshape(len(keys), priors.shape[1]).astype("f4")
+            for name in ("means", "deviations")
+        )
+        # A row for an unseen term of each group, and then for each rare one: means, then variances.
+        self.rare = np.block([[0 * priors, priors], [means, deviations**2]])
 
     def term(self, field: int, value: Any) -> Term:
         known = self._known.get(field)
         if field % KINDS == NUMBER:
-            if known and len(known) > 2:
-                group, slot, centre, width, shift, gain = known
+            if known and len(known) > 3:
+                _, slot, centre, width, shift, gain = known
                 x = (math.asinh((value - centre) / width) - shift) * gain
-                return field, max(-FARTHEST, min(x, FARTHEST)), group, slot
+                return slot, max(-FARTHEST, min(x, FARTHEST)), NO_SLOT
             if value != 1 or not self._known:
-                return field, 0.0, UNKNOWN, NO_SLOT
+                return 0, 0.0, NO_SLOT
             value = rules.ONE
         key = key_of(field, value)
-        group, slot = self._known.get(key) or (known[0] if known else UNKNOWN, NO_SLOT)
-        return key, 1.0, group, slot
+        if frequent := self._known.get(key):
+            return frequent[1], frequent[2], NO_SLOT
+        return -1 - key, 1.0, self._rows.get(key, known[0] if known else UNKNOWN)
 
 
 class _Candidate(NamedTuple):
     features: list[Feature]
     texts: frozenset[int]
-    terms: dict[int, float]  # the value of each key
-    rare: list[tuple[int, int]]  # the key and group of those without a block
+    terms: dict[int, float]  # the value of each
+    rare: dict[int, int]  # the row of each that has no block
 
 
 class Scorer:
@@ -67,38 +76,28 @@ class Scorer:
     def __init__(self, model: Mapping[str, Any], *_: Any) -> None:
         if model["layout"] != LAYOUT:
             raise InputError("the contextual policy is from a later release: upgrade delayed-ops")
-        self._context, self._arm = _Vocabulary(model["context"]), _Vocabulary(model["arm"])
         self._exploration = model["exploration"]
-        size, blocks = len(self._context.keys), len(self._arm.keys)
+        columns, blocks = ([slot[0] for slot in model[s]["slots"]] for s in ("context", "arm"))
+        size, self._blocks, kernels = len(columns), len(blocks), model["kernels"]
         priors = unpacked(model["priors"], "<f4").reshape(len(model["context"]["groups"]), -1)
-        self._priors, self._prior_lists = priors.astype(float), priors.tolist()
-        # For each block, the rows of its covariance's Cholesky factor, and then its means.
-        factors = np.zeros((blocks, size, size), np.float32)
-        factors[:, *np.triu_indices(size)] = unpacked(model["factors"], "<f2").reshape(blocks, -1)
-        means = unpacked(model["means"], "<f4").reshape(blocks, size)
+        self._context = _Side(model["context"], priors[:, blocks])
+        self._arm = _Side(model["arm"], priors[columns].T)
+        # The rows of each block's covariance's Cholesky factor, and then each block's means.
+        factors = np.zeros((len(blocks), size, size), np.float32)
+        factors[:, *np.triu_indices(size)] = unpacked(model["factors"], "<f2").reshape(
+            len(blocks), -1
+        )
+        means = unpacked(model["means"], "<f4").reshape(-1, size)
         self._weights = np.concatenate([factors.reshape(-1, size), means])
-        self._sums = np.ones(size, np.float32)
+        self._ones = np.ones(size, np.float32)
 
-        kernels = model["kernels"]
         self._inputs, self._kernels = kernels["inputs"], np.array(kernels["columns"], np.intp)
         centres = unpacked(kernels["centres"], "<f4").reshape(len(self._inputs), len(self._kernels))
         # Times the inputs, their sum of squares and 1, this gives the kernels' exponents.
         ones = np.ones(len(self._kernels))
         exponents = np.vstack([-2.0 * centres, ones, (centres.astype(float) ** 2).sum(axis=0)])
         self._exponents = -kernels["scale"] * exponents.T
-
-        # By the context's key where that has no column, and else by the arm's.
-        self._by_context: dict[int, dict[int, tuple[float, float]]] = {}
-        self._by_arm: dict[int, list[tuple[int, float, float]]] = {}
-        columns = {key: column for column, key in enumerate(self._context.keys)}
-        parts = (unpacked(model["crosses"][name], kind).tolist() for name, kind in CROSS_PARTS)
-        for of_context, of_arm, precision, pull in zip(*parts, strict=True):
-            if of_context in columns:
-                self._by_arm.setdefault(of_arm, []).append((columns[of_context], precision, pull))
-            else:
-                self._by_context.setdefault(of_context, {})[of_arm] = precision, pull
         self._candidates: dict[Any, _Candidate] = {}
-        self._rows: dict[int, Any] = {}
 
     def chances(
         self,
@@ -143,15 +142,12 @@ class Scorer:
 
     def _with_terms(self, features: list[Feature]) -> _Candidate:
         terms: dict[int, float] = {}
-        rare = []
+        rare = {}
         for feature in features:
-            key, x, group, slot = self._arm.term(*feature)
-            if slot != NO_SLOT:
-                key = self._arm.keys[slot]
-            elif x:
-                rare.append((key, group))
-            if x:
-                terms[key] = terms.get(key, 0.0) + x
+            term, x, row = self._arm.term(*feature)
+            terms[term] = terms.get(term, 0.0) + x
+            if term < 0:
+                rare[term] = row
         texts = frozenset(value for field, value in features if field % KINDS in (TEXT, rules.ARM))
         return _Candidate(features, texts, terms, rare)
 
@@ -182,54 +178,32 @@ class Scorer:
     def _effects(
         self, request: list[Feature], candidates: list[_Candidate]
     ) -> tuple[dict[int, Any], dict[int, float]]:
-        """The mean and variance of what a unit of each term adds to the log-odds, by its key."""
-        listed, rare = [1.0] + [0.0] * (len(self._sums) - 1), []
+        """The mean and the variance of what a unit of each term adds to the log-odds."""
+        size, blocks = len(self._ones), self._blocks
+        listed, rows = [1.0] + [0.0] * (size - 1), list[int]()
         for feature in sorted(request) if len(request) > rules.MAX_TEXTS else request:
-            key, x, group, slot = self._context.term(*feature)
-            if slot != NO_SLOT:
-                listed[slot] += x
-            elif x and len(rare) < rules.MAX_TEXTS:
-                rare.append((key, group))
+            term, x, row = self._context.term(*feature)
+            if term >= 0:
+                listed[term] += x
+            elif len(rows) < rules.MAX_TEXTS:
+                rows.append(row)
         values = np.array(listed, np.float32)
-        groups = {key: group for candidate in candidates for key, group in candidate.rare}
-        keys, own_means, own_variances = [*self._arm.keys, *groups], [], []
-        if groups:
-            rows = np.array([self._row(*term) for term in groups.items()])
-            own_means = rows[:, 0].dot(values).tolist()
-            own_variances = rows[:, 1].dot(values * values).tolist()
+        rare: dict[int, int] = {}
+        for candidate in candidates:
+            rare.update(candidate.rare)
+        own = self._arm.rare.take(list(rare.values()), axis=0)
+        means = dict(zip(rare, own[:, :size].dot(values).tolist(), strict=True))
+        variances = dict(zip(rare, own[:, size:].dot(values * values).tolist(), strict=True))
         if self._inputs:
             inputs = [listed[column] for column in self._inputs]
             inputs += sum(map(mul, inputs, inputs)), 1.0
             values[self._kernels] = np.exp(self._exponents.dot(inputs))
-        products, blocks = self._weights.dot(values), len(self._arm.keys)
-        of_blocks = np.square(products[:-blocks]).reshape(blocks, -1).dot(self._sums)
-        means = dict(zip(keys, products[-blocks:].tolist() + own_means, strict=True))
-        variances = dict(zip(keys, of_blocks.tolist() + own_variances, strict=True))
-        if rare:
-            groups.update(zip(self._arm.keys, self._arm.groups, strict=True))
-        for of_context, context_group in rare:
-            priors, crosses = self._prior_lists[context_group], self._by_context.get(of_context, {})
-            for key, group in groups.items():
-                variance = priors[group]
-                if key in crosses:
-                    precision, pull = crosses[key]
-                    variance /= 1 + variance * precision
-                    means[key] += pull * variance
-                variances[key] += variance
+        products = self._weights.dot(values)
+        of_blocks = np.square(products[:-blocks]).reshape(blocks, -1).dot(self._ones)
+        effects = np.concatenate((products[-blocks:], of_blocks))
+        for row in rows:
+            effects += self._context.rare[row]
+        listed = effects.tolist()
+        means.update(enumerate(listed[:blocks]))
+        variances.update(enumerate(listed[blocks:]))
         return means, variances
-
-    def _row(self, key: int, group: int) -> Any:
-        """The means and variances of the crosses of a term without a block, by column."""
-        if (row := self._rows.get(key)) is None:
-            row = np.zeros((2, len(self._sums)), np.float32)
-            row[1] = self._priors[self._context.groups, group]
-            for column, precision, pull in self._by_arm.get(key, ()):
-                variance = row[1, column] / (1 + row[1, column] * precision)
-                row[:, column] = pull * variance, variance
-            if len(self._rows) >= _KEPT:
-                self._rows.clear()
-            self._rows[key] = row
-        return row
-
-
-CROSS_PARTS = (("context", "<u4"), ("arm", "<u4"), ("precision", "<f4"), ("pull", "<f4"))

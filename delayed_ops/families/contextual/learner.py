@@ -4,30 +4,31 @@ from typing import Any
 
 import numpy as np
 
-from delayed_ops.families.contextual import algebra, loop, priors, rows
+from delayed_ops.families.contextual import algebra, loop, priors, rare, rows
+from delayed_ops.families.contextual.hash_tables import entries_of
 from delayed_ops.families.contextual.sample import Sample
 from delayed_ops.families.contextual.state import (
     KNOWN_ARM,
     OPEN,
     SAMPLE_ROWS,
     SAMPLE_WORDS,
+    Rare,
     State,
     new_state,
 )
-from delayed_ops.families.contextual.vocabulary import Vocabulary, entries_of, places
+from delayed_ops.families.contextual.vocabulary import Vocabulary
 from delayed_ops.serving import features as rules
 from delayed_ops.serving.contextual import KERNEL
 from delayed_ops.tables.arrays import Array
 
 MOST_COLUMNS, MOST_BLOCKS = 320, 256
-MOST_COVARIANCES = 700_000  # blocks × columns²
-MOST_CROSSES = 1 << 16
+MOST_COVARIANCES = 600_000  # blocks × columns²
 _MOST_CONTEXT_NUMBERS, _MOST_ARM_NUMBERS, _MOST_KERNELS = 96, 40, 128
 _FEW_ARMS = 24  # so many get a block each even where they have features
 # A tuning comes when the decisions have grown by this share, and at least this often.
 _GROWTH, _LONGEST_GAP = 0.25, 1 << 15
 _KEPT_AT_TUNING, _KEPT_AT_ALARM = 1.0, 0.3  # of the evidence
-_SHARPNESS = 3.0  # a kernel is exp(−this) at the mean squared distance between contexts
+_SHARPNESS = 5.0  # a kernel is exp(−this) at the mean squared distance between contexts
 _PER_KERNEL = 8
 _ROUNDS = 2
 
@@ -57,7 +58,7 @@ class Learner:
                 self._tune(work)
                 self._make_room(np.zeros(0, np.int64), int(sizes.sum()))
             else:
-                self._thin_crosses()
+                self._grow_rare()
 
     def know(self, hashes: Array) -> None:
         """Start with these arms, which have the join's first codes."""
@@ -99,20 +100,36 @@ class Learner:
             arms=_with_room(state.arms, arms), sample=_with_room(state.sample, sample)
         )
 
-    def _thin_crosses(self) -> None:
-        """Grow their table or, at its limit, drop the half that the data say least about."""
-        crosses = entries_of(self.state.crosses)
-        if len(crosses) > MOST_CROSSES:
-            prior = self.state.priors[crosses["context"], crosses["arm"]]
-            worth = prior * crosses["precision"]  # Not by outcome, which would mislead the priors.
-            crosses = crosses.take(np.argsort(-worth, kind="stable")[: MOST_CROSSES // 2])
-        self.keep_crosses(crosses, min(2 * len(self.state.crosses), 2 * MOST_CROSSES))
+    def _grow_rare(self) -> None:
+        sides = self.state.rare_context, self.state.rare_arms
+        self._keep_rare(
+            *(
+                rare.rebuilt(entries_of(index), evidence, evidence.shape[1])
+                if 4 * used > 3 * len(evidence)
+                else Rare(index, evidence)
+                for (index, evidence), used in zip(
+                    sides, self.state.clock["rare_rows"][0], strict=True
+                )
+            )
+        )
 
-    def keep_crosses(self, crosses: Array, room: int) -> None:
-        table = np.zeros(room, crosses.dtype)
-        table[places(table, crosses["key"], claim=True)] = crosses
-        self.state = self.state._replace(crosses=table)
-        self.state.clock["crosses"] = len(crosses)
+    def _keep_rare(self, of_context: Rare, of_arms: Rare) -> None:
+        self.state = self.state._replace(rare_context=of_context, rare_arms=of_arms)
+        self.state.clock["rare_rows"] = [
+            np.count_nonzero(r.index["key"]) for r in (of_context, of_arms)
+        ]
+
+    def rare_weights(self) -> tuple[rare.Weights, rare.Weights]:
+        """Of the context, and of the arms."""
+        state = self.state
+        return (
+            rare.weights_of(
+                state.rare_context, state.context_terms, state.priors[:, state.blocks["group"]]
+            ),
+            rare.weights_of(
+                state.rare_arms, state.arm_terms, state.priors[state.columns["group"]].T
+            ),
+        )
 
     def _kinds(self) -> list[Array]:
         sides = self.names["context"], self.names["arm"]
@@ -160,19 +177,12 @@ class Learner:
         arm.scale_numbers(min(blocks_left(), _MOST_ARM_NUMBERS - len(arm.numbers)))
         few = len(sample) >= 4 * _FEW_ARMS and state.clock["arms"][0] <= _FEW_ARMS
         by_name = 1 if few or sample.arms_are_bare else np.inf
-        arm.place_categories(
-            lambda f: by_name if f == rules.ARM_FIELD else max(2, len(sample) / 100),
-            blocks_left(),
-            len(sample),
-        )
-        context.place_categories(
-            lambda _: max(3, len(sample) / 64),
-            min(
-                columns_left(),
-                MOST_COLUMNS - _MOST_KERNELS - len(context.slots) + len(state.kernel_columns),
-            ),
-            len(sample),
-        )
+        if by_name == 1 and state.clock["arms"][0] == 2:
+            arm.pair_arms(blocks_left())
+        arm.place_categories(max(2, len(sample) / 100), by_name, blocks_left(), len(sample))
+        plain = len(context.slots) - len(state.kernel_columns)
+        room = min(columns_left(), MOST_COLUMNS - _MOST_KERNELS - plain)
+        context.place_categories(max(3, len(sample) / 64), np.inf, room, len(sample))
         self._adopt(context, arm)
 
         inputs = (
@@ -215,7 +225,7 @@ class Learner:
         )
 
     def _adopt(self, context: Vocabulary, arm: Vocabulary) -> None:
-        """Make the weights of the fresh slots, from what the hash table knew of them."""
+        """Make the weights of the fresh slots, from what was known of them as rare terms."""
         state, columns, blocks = self.state, context.slot_array, arm.slot_array
         variances = priors.usual(*self._kinds())
         variances[tuple(map(slice, state.priors.shape))] = state.priors
@@ -237,34 +247,32 @@ class Learner:
         covariances[block, column, column] = variances[
             columns["group"][column], blocks["group"][block]
         ]
-        found = places(state.crosses, columns["key"][column] << 32 | blocks["key"][block])
-        precisions, pulls = np.zeros((2, *means.shape))
-        precisions[fresh], pulls[fresh] = (
-            state.crosses["precision"][found],
-            state.crosses["pull"][found],
+        of_context, by_column = rare.take_out(
+            state.rare_context, context.promoted, arm.fresh, means.shape[::-1]
         )
-        algebra.add_evidence(means, covariances, precisions, pulls)
+        of_arms, by_block = rare.take_out(state.rare_arms, arm.promoted, context.fresh, means.shape)
+        known = (by_block + by_column.swapaxes(0, 1)).transpose(2, 0, 1).copy()
+        algebra.add_evidence(means, covariances, *known)
         self.state = state._replace(means=means, covariances=covariances)
-        if state.crosses["key"][found].any():
-            state.crosses["key"][found] = 0
-            self.keep_crosses(entries_of(state.crosses), len(state.crosses))
-        context.fresh, arm.fresh = [], []
+        self._keep_rare(of_context, of_arms)
+        context.fresh, arm.fresh, context.promoted, arm.promoted = [], [], [], []
 
     def _better_priors(self) -> Array:
-        state, crosses = self.state, entries_of(self.state.crosses)
-        width = state.priors.shape[1]
-        dense = state.columns["group"] * width + state.blocks["group"][:, None]
-        sparse = crosses["context"].astype(np.int64) * width + crosses["arm"]
-        variances = 1 / (1 / state.priors.ravel()[sparse] + crosses["precision"])
-        context_kinds, arm_kinds = self._kinds()
-        return priors.improved(
-            state.priors,
-            context_kinds,
-            arm_kinds,
-            np.append(dense, sparse),
-            np.append(state.means, crosses["pull"] * variances),
-            np.append(state.covariances.diagonal(axis1=1, axis2=2), variances),
+        state, (of_context, of_arms) = self.state, self.rare_weights()
+        columns, blocks, width = (
+            state.columns["group"],
+            state.blocks["group"],
+            state.priors.shape[1],
         )
+        pairs = (
+            columns * width + blocks[:, None],
+            of_context.groups[:, None] * width + blocks,
+            columns * width + of_arms.groups[:, None],
+        )
+        means = state.means, of_context.means, of_arms.means
+        variances = state.covariances.diagonal(0, 1, 2), of_context.variances, of_arms.variances
+        flat = (np.concatenate(parts, axis=None) for parts in (pairs, means, variances))
+        return priors.improved(state.priors, *self._kinds(), *flat)
 
     def _reweigh(self, kept: float, variances: Array) -> None:
         """Keep this share of the evidence, and put these priors under it."""
@@ -273,10 +281,10 @@ class Learner:
         change = 1 / variances[pairs] - kept / state.priors[pairs]
         state.covariances[:] /= kept
         algebra.add_evidence(state.means, state.covariances, change, np.zeros_like(change))
-        for name in ("precision", "pull"):
-            state.crosses[name] *= kept
+        state.rare_context.evidence[:] *= kept
+        state.rare_arms.evidence[:] *= kept
         for name in ("squared_error", "inner_variance"):
-            state.clock[name] *= kept**4
+            state.clock[name] *= 0.9 * kept
         self.state = state._replace(priors=variances)
 
 

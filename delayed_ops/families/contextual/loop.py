@@ -12,21 +12,22 @@ from delayed_ops.compiled import compiled_in_place, inlined
 from delayed_ops.families.contextual.rows import END_BITS, NO_CANDIDATES
 from delayed_ops.families.contextual.state import (
     AGE_BUCKETS,
+    PRECISION,
+    PULL,
     SAMPLE_WORDS,
     SCORES,
     STAGES,
+    Rare,
     State,
 )
 from delayed_ops.serving.contextual import (
     CONSTANT,
-    CONSTANT_KEY,
     FARTHEST,
     LEAST_WEIGHT,
     NO_SLOT,
-    TAIL,
     UNKNOWN,
 )
-from delayed_ops.serving.features import ARM, ARM_FIELD, KINDS, MASK, MAX_TEXTS, MIX, NUMBER, ONE
+from delayed_ops.serving.features import ARM_FIELD, KINDS, MASK, MAX_TEXTS, MIX, NUMBER, ONE
 from delayed_ops.tables.arrays import Array
 from delayed_ops.tables.steps import ATTACHED, OPENED
 
@@ -37,6 +38,8 @@ ACTIVE = np.dtype(
         ("x", "f8"),
         ("mean", "f8"),
         ("variance", "f8"),
+        ("field", "i4"),
+        ("row", "i4"),  # of a rare one, or -1
         ("group", "i4"),
         ("slot", "i4"),
     ],
@@ -56,14 +59,24 @@ CANDIDATE = np.dtype(
 )
 COUNTS = np.dtype([("plain", "i8"), ("dense", "i8"), ("rare", "i8"), ("stamp", "i8")], align=True)
 RULES = np.dtype(
-    [("silence", "f8"), ("exploration", "f8"), ("least_share", "f8"), ("score", "?")],
+    [
+        ("silence", "f8"),
+        ("optimism", "f8"),
+        ("tail", "f8"),
+        ("alarm", "f8"),
+        ("drop", "f8"),
+        ("exploration", "f8"),
+        ("least_share", "f8"),
+        ("score", "?"),
+    ],
     align=True,
 )
 ALARM = 12.0  # the log of the odds at which outcomes are taken to have changed
 _DROP = 0.3  # in log-odds, that the alarm looks for
 _AGE_EDGES = np.append(0, 1e3 * 1.6 ** np.arange(AGE_BUCKETS))  # in microseconds
 _GOLDEN = (5**0.5 - 1) / 2
-_END = (1 << END_BITS) - 1
+_END, _KIND = (1 << END_BITS) - 1, KINDS - 1
+_u = np.uint64  # An unsigned index spares a check for negative ones.
 
 
 class Work(NamedTuple):
@@ -111,167 +124,165 @@ def find_places(table: Array, keys: Array, claim: bool, out: Array) -> None:
 
 
 @inlined
-def _as_term(table: Array, word: int) -> Any:
-    """Its key, value, group and slot. The value is 0 for a number whose scale is not known."""
-    field = word >> 32
-    if field % KINDS == NUMBER:
-        known = table[_place(table, field)]
-        if known.gain:
-            offset = (np.uint32(word).view(np.float32) - known.centre) / known.width
-            x = math.copysign(math.log(abs(offset) + math.sqrt(offset * offset + 1)), offset)
-            x = min(max((x - known.shift) * known.gain, -FARTHEST), FARTHEST)
-            return field, x, known.group, known.slot
-        if word & MASK != ONE or len(table) == 1:
-            return field, 0.0, np.int32(UNKNOWN), np.int32(NO_SLOT)
-    key = (field * MIX + (word & MASK)) & MASK
-    known = table[_place(table, key)]
-    if known.key:
-        return key, 1.0, known.group, known.slot
-    known = table[_place(table, field)]
-    return key, 1.0, known.group if known.key else np.int32(UNKNOWN), np.int32(NO_SLOT)
+def _as_term(table: Array, word: int, term: Any) -> None:
+    """Its value is 0 for a number whose scale is not known."""
+    term.field = field = word >> 32
+    term.key, term.x = (field * MIX + (word & MASK)) & MASK, 1.0
+    known = table[_place(table, field if field & _KIND == NUMBER else term.key)]
+    if known.gain:
+        offset = (np.uint32(word).view(np.float32) - known.centre) / known.width
+        x = math.copysign(math.log(abs(offset) + math.sqrt(offset * offset + 1)), offset)
+        term.x = min(max((x - known.shift) * known.gain, -FARTHEST), FARTHEST)
+    else:
+        if field & _KIND == NUMBER:
+            term.x = word & MASK == ONE and len(table) > 1
+            known = table[_place(table, term.key)]
+        if known.key:
+            term.x *= known.shift
+        else:
+            known = table[_place(table, field)]
+    term.group = known.group if known.key else UNKNOWN
+    term.slot = known.slot if known.key else NO_SLOT
 
 
 @inlined
-def _set(term: Any, key: int, x: float, group: int, slot: int) -> None:
-    term.key, term.x, term.group, term.slot = key, x, group, slot
+def _row_of(rare: Rare, key: int) -> int:
+    known = rare.index[_place(rare.index, key)]
+    return known.row if known.key else -1
 
 
 @inlined
-def _add_scaled(
-    target: Array, at: int, source: Array, start: int, factor: float, size: int
-) -> None:
-    for step in range(np.uint64(size)):
-        target[np.uint64(at) + step] += factor * source[np.uint64(start) + step]
+def _weight(rare: Rare, row: int, slot: int, prior: float) -> Any:
+    """Its mean and its variance."""
+    if row < 0:
+        return 0.0, prior
+    variance = prior / (1 + prior * rare.evidence[_u(row), _u(slot), PRECISION])
+    return rare.evidence[_u(row), _u(slot), PULL] * variance, variance
 
 
 @compiled_in_place
 def column_values(state: State, work: Work, words: Array, starts: Array, out: Array) -> None:
     for row, start in enumerate(starts):
-        _take_context(state, work, words, start)
+        _predict(state, work, words, start, False)
         for column in range(out.shape[1]):
             out[row, column] = work.values[column]
 
 
-@compiled_in_place
+@inlined
 def _take_context(state: State, work: Work, words: Array, start: int) -> None:
-    """Also begin the list of the candidates' terms with the constant."""
     counts, values, columns = work.counts[0], work.values, state.columns
     counts.stamp += 1
     values[: len(columns)] = 0
-    values[0], dense, rare = 1, 0, 0
+    values[0], dense, rare = 1, _u(0), _u(0)
     for word in words[start + 1 : start + (words[start] & _END)]:
-        key, x, group, slot = _as_term(state.context_terms, word)
-        if slot != NO_SLOT:
-            values[slot] += x
-        elif x and rare < MAX_TEXTS:
-            _set(work.rare[rare], key, x, group, slot)
-            rare += 1
-    for column in state.kernel_columns:
-        values[column] = 0
-    for column in range(len(columns)):
-        if values[column]:
-            _set(
-                work.dense[dense],
-                columns[column].key,
-                values[column],
-                columns[column].group,
-                column,
-            )
-            dense += 1
-    kernels, distances = len(state.kernel_columns), work.spread
-    distances[:kernels] = 0
-    for number, column in enumerate(state.kernel_inputs):
-        value, centres = values[column], state.centres[number]
-        for kernel in range(np.uint64(kernels)):
-            distances[kernel] += (value - centres[kernel]) ** 2
-    for kernel, column in enumerate(state.kernel_columns):
-        values[column] = math.exp(-state.clock[0].kernel_scale * distances[kernel])
-        _set(work.dense[dense + kernel], 0, values[column], 0, column)
-    counts.plain, counts.dense, counts.rare = dense, dense + kernels, rare
-    _set(work.terms[0], CONSTANT_KEY, 1.0, CONSTANT, 0)
-    _weigh(state, work, 0, 1)
-
-
-@inlined
-def _cross(state: State, of_context: Any, of_arm: Any) -> Any:
-    """Its place, prior variance, mean and variance."""
-    at = _place(state.crosses, of_context.key << 32 | of_arm.key)
-    prior, cross = state.priors[of_context.group, of_arm.group], state.crosses[at]
-    variance = prior / (1 + prior * cross.precision)
-    return at, prior, cross.pull * variance, variance
-
-
-@compiled_in_place
-def _weigh(state: State, work: Work, start: int, end: int) -> None:
-    """Work out what these terms of candidates add to the log-odds, for each unit of theirs."""
-    counts, size = work.counts[0], len(state.columns)
-    for term in work.terms[start:end]:
-        mean = variance = 0.0
-        if term.slot == NO_SLOT:
-            for other in work.dense[: counts.plain]:
-                _, _, own_mean, own_variance = _cross(state, other, term)
-                mean, variance = mean + other.x * own_mean, variance + other.x**2 * own_variance
-        elif work.effects[term.slot].key == counts.stamp:
-            term.mean, term.variance = (
-                work.effects[term.slot].mean,
-                work.effects[term.slot].variance,
-            )
-            continue
-        else:
-            at, covariance = term.slot * size, state.covariances[term.slot].reshape(-1)
-            work.spread[at : at + size] = 0
-            for other in work.dense[: counts.dense]:
-                _add_scaled(work.spread, at, covariance, other.slot * size, other.x, size)
-            for other in work.dense[: counts.dense]:
-                mean += other.x * state.means[term.slot, other.slot]
-                variance += other.x * work.spread[at + other.slot]
-        for other in work.rare[: counts.rare]:
-            _, _, own_mean, own_variance = _cross(state, other, term)
-            mean, variance = mean + own_mean, variance + own_variance
-        term.mean, term.variance = mean, variance
+        term = work.rare[rare]
+        _as_term(state.context_terms, word, term)
         if term.slot != NO_SLOT:
-            effect = work.effects[term.slot]
-            effect.key, effect.mean, effect.variance = counts.stamp, mean, variance
+            values[_u(term.slot)] += term.x
+        elif term.x and rare < MAX_TEXTS:
+            term.row, rare = _row_of(state.rare_context, term.key), rare + _u(1)
+    for column in range(_u(len(columns))):
+        term = work.dense[dense]
+        term.x, term.group, term.slot = values[column], columns[column].group, column
+        dense += _u(values[column] != 0)
+    kernels, distances = _u(len(state.kernel_columns)), work.spread
+    distances[:kernels] = 0
+    for number in range(_u(len(state.kernel_inputs))):
+        value = values[_u(state.kernel_inputs[number])]
+        for kernel in range(kernels):
+            distances[kernel] += (value - state.centres[number, kernel]) ** 2
+    for kernel in range(kernels):
+        term = work.dense[dense + kernel]
+        term.x = math.exp(-state.clock[0].kernel_scale * distances[kernel])
+        term.slot = state.kernel_columns[kernel]
+    counts.plain, counts.dense, counts.rare = dense, dense + kernels, rare
+    for term in work.dense[counts.dense : counts.dense + 3]:  # `_weigh_block` goes by fours
+        term.x, term.slot = 0.0, 0
 
 
 @inlined
-def _add_term(state: State, work: Work, candidate: Any, word: int) -> None:
-    key, x, group, slot = _as_term(state.arm_terms, word)
-    if slot != NO_SLOT:
-        key, group = state.blocks[slot].key, state.blocks[slot].group
-    for term in work.terms[candidate.start : candidate.end]:
-        if term.key == key:
-            term.x += x
-            return
-    if x:
-        _set(work.terms[candidate.end], key, x, group, slot)
-        candidate.end += 1
+def _weigh_block(state: State, work: Work, block: Any) -> None:
+    """Work out what a unit of its term adds to the log-odds."""
+    counts, dense, spread, size = work.counts[0], work.dense, work.spread, _u(len(state.columns))
+    at, covariances = block * size, state.covariances
+    for column in range(size):
+        spread[at + column] = 0
+    for first in range(0, counts.dense, 4):
+        a, b, c, d = (
+            dense[_u(first)],
+            dense[_u(first + 1)],
+            dense[_u(first + 2)],
+            dense[_u(first + 3)],
+        )
+        (ax, ar), (bx, br) = (a.x, _u(a.slot)), (b.x, _u(b.slot))
+        (cx, cr), (dx, dr) = (c.x, _u(c.slot)), (d.x, _u(d.slot))
+        for column in range(size):
+            spread[at + column] += (
+                ax * covariances[block, ar, column] + bx * covariances[block, br, column]
+            ) + (cx * covariances[block, cr, column] + dx * covariances[block, dr, column])
+    mean = variance = 0.0
+    for other in dense[: counts.dense]:
+        mean += other.x * state.means[block, _u(other.slot)]
+        variance += other.x * spread[at + _u(other.slot)]
+    for other in work.rare[: counts.rare]:
+        prior = state.priors[_u(other.group), _u(state.blocks[block].group)]
+        own_mean, own_variance = _weight(state.rare_context, other.row, block, prior)
+        mean, variance = mean + own_mean, variance + own_variance
+    effect = work.effects[block]
+    effect.key, effect.mean, effect.variance = counts.stamp, mean, variance
+
+
+@inlined
+def _weigh(state: State, work: Work, term: Any) -> None:
+    if term.slot != NO_SLOT:
+        effect = work.effects[_u(term.slot)]
+        if effect.key != work.counts[0].stamp:
+            _weigh_block(state, work, _u(term.slot))
+        term.mean, term.variance = effect.mean, effect.variance
+        return
+    row, mean, variance = _row_of(state.rare_arms, term.key), 0.0, 0.0
+    for other in work.dense[: work.counts[0].plain]:
+        prior = state.priors[_u(other.group), _u(term.group)]
+        own_mean, own_variance = _weight(state.rare_arms, row, other.slot, prior)
+        mean, variance = mean + other.x * own_mean, variance + other.x * other.x * own_variance
+    term.row, term.mean, term.variance = row, mean, variance
 
 
 @compiled_in_place
-def _take_candidates(state: State, work: Work, words: Array, start: int, all_of_them: bool) -> int:
-    """The arm served comes first. Return how many there are."""
-    header, count = words[start], 0
-    end = header >> 2 * END_BITS & (4 * _END + 3) if all_of_them else header >> END_BITS & _END
+def _predict(state: State, work: Work, words: Array, start: int, all_of_them: bool) -> int:
+    """Weigh the arm served, and maybe after it the others. Return how many there are."""
+    _take_context(state, work, words, start)
+    header, terms, count, used = words[start], work.terms, 0, _u(1)
+    terms[0].key, terms[0].x, terms[0].group, terms[0].slot = 0, 1.0, CONSTANT, 0
     first = start + (header & _END)
-    known = len(state.arms[: state.clock[0].arms]) if all_of_them and header & NO_CANDIDATES else 0
-    for at in range(first, start + end + known):
-        word = (
-            words[at] if at < start + end else ARM_FIELD << 32 | state.arms[at - start - end].hash
-        )
-        if (word >> 32) % KINDS == ARM:
-            if at > first and word == words[first]:
+    end = start + (
+        header >> 2 * END_BITS & 4 * _END + 3 if all_of_them else header >> END_BITS & _END
+    )
+    known = state.clock[0].arms if all_of_them and header & NO_CANDIDATES else 0
+    candidate = work.candidates[0]
+    for at in range(first, end + known):
+        word = words[_u(at)] if at < end else ARM_FIELD << 32 | state.arms[_u(at - end)].hash
+        if word >> 32 == ARM_FIELD:
+            if at > first and word == words[_u(first)]:
                 continue
-            candidate = work.candidates[count]
-            candidate.start = candidate.end = work.candidates[count - 1].end if count else 1
-            candidate.hash, count = word & MASK, count + 1
-        _add_term(state, work, work.candidates[count - 1], word)
-    _weigh(state, work, 1, work.candidates[count - 1].end)
+            candidate, count = work.candidates[_u(count)], count + 1
+            candidate.hash, candidate.start = word & MASK, used
+        term = terms[used]
+        _as_term(state.arm_terms, word, term)
+        if term.slot != NO_SLOT:
+            term.key = -1 - term.slot
+        for earlier in range(_u(candidate.start), used):
+            if terms[earlier].key == term.key:
+                terms[earlier].x, term.x = terms[earlier].x + term.x, 0.0
+        candidate.end = used = used + _u(term.x != 0)
+    for at in range(used):
+        _weigh(state, work, terms[at])
     for candidate in work.candidates[:count]:
-        candidate.mean = candidate.variance = 0.0
-        for term in work.terms[candidate.start : candidate.end]:
-            candidate.mean += term.x * term.mean
-            candidate.variance += term.x**2 * term.variance
+        mean = variance = 0.0
+        for at in range(_u(candidate.start), _u(candidate.end)):
+            term = terms[at]
+            mean, variance = mean + term.x * term.mean, variance + term.x * term.x * term.variance
+        candidate.mean, candidate.variance = mean, variance
     return count
 
 
@@ -285,22 +296,22 @@ def _expected(work: Work, candidate: Any) -> Any:
 @compiled_in_place
 def choose(state: State, work: Work, words: Array, start: int) -> int:
     """Give each candidate its chance, as `serving.contextual` does. Return how many there are."""
-    _take_context(state, work, words, start)
-    candidates = work.candidates[: _take_candidates(state, work, words, start, True)]
-    leader, rules, total = candidates[0], work.rules[0], 0.0
-    for number in range(1, len(candidates)):
-        if candidates[number].mean > leader.mean:
-            leader = candidates[number]
+    candidates = work.candidates[: _predict(state, work, words, start, True)]
+    leader, rules, total, best = candidates[0], work.rules[0], 0.0, -np.inf
+    for number in range(_u(len(candidates))):
+        candidate = candidates[number]
+        candidate.chance = candidate.mean + rules.optimism * math.sqrt(abs(candidate.variance))
+        if candidate.chance > best:
+            leader, best = candidate, candidate.chance
     for candidate in candidates:
         variance = candidate.variance + leader.variance
-        for term in work.terms[candidate.start : candidate.end]:
-            for other in work.terms[leader.start : leader.end]:
-                if term.key == other.key:
-                    variance -= 2 * term.x * other.x * term.variance
-        errors = (leader.mean - candidate.mean) / (
-            rules.exploration * math.sqrt(abs(variance) + 1e-12)
-        )
-        candidate.chance = math.exp(-errors * (TAIL + errors / 2)) + LEAST_WEIGHT
+        for at in range(_u(candidate.start), _u(candidate.end)):
+            term, shared = work.terms[at], 0.0
+            for other in range(_u(leader.start), _u(leader.end)):
+                shared += work.terms[other].x * (term.key == work.terms[other].key)
+            variance -= 2 * term.x * shared * term.variance
+        errors = (best - candidate.chance) / (rules.exploration * math.sqrt(abs(variance) + 1e-12))
+        candidate.chance = math.exp(-errors * (rules.tail + errors / 2)) + LEAST_WEIGHT
         total += candidate.chance
     for candidate in candidates:
         candidate.chance /= total
@@ -332,9 +343,8 @@ def _lift(work: Work, candidates: Array) -> None:
 def teach(state: State, work: Work, words: Array, start: int, reward: float, taught: float) -> None:
     """One step of assumed-density filtering. Where the example was `taught` another reward
     before, the means move by the difference, and nothing becomes more certain."""
-    clock, counts, size = state.clock[0], work.counts[0], len(state.columns)
-    _take_context(state, work, words, start)
-    _take_candidates(state, work, words, start, False)
+    clock, counts, size = state.clock[0], work.counts[0], _u(len(state.columns))
+    _predict(state, work, words, start, False)
     served = work.candidates[0]
     expected, flattening = _expected(work, served)
     # Amounts vary less than clicks of the same mean would, so each tells more.
@@ -345,30 +355,54 @@ def teach(state: State, work: Work, words: Array, start: int, reward: float, tau
     slope, curvature = weight * flattening * error, weight * curvature * np.isnan(taught)
     clock.squared_error += error**2
     clock.inner_variance += reward * (1 - reward)
-    evidence = -_DROP * weight * error - _DROP**2 / 2 * curvature
+    _DROP = work.rules[0].drop
+    evidence = (-_DROP * weight * error - _DROP**2 / 2 * curvature) * ALARM / work.rules[0].alarm
     clock.shortfall = max(clock.shortfall + evidence, 0)
 
+    for other in work.rare[: counts.rare]:
+        other.row = _claim(state.rare_context, clock, 0, other)
     for term in work.terms[: served.end]:
-        if term.slot != NO_SLOT:
-            at, covariance = term.slot * size, state.covariances[term.slot].reshape(-1)
-            _add_scaled(state.means[term.slot], 0, work.spread, at, slope * term.x, size)
-            # Scaled by the root, so that the covariance stays symmetric to the last bit.
-            root = math.sqrt(curvature) * term.x
-            for row in range(size):
-                work.spread[at + row] *= root
-            for row in range(size if root else 0):
-                _add_scaled(covariance, row * size, work.spread, at, -work.spread[at + row], size)
-        for number in range(counts.rare + counts.plain * (term.slot == NO_SLOT)):
-            other = work.rare[number] if number < counts.rare else work.dense[number - counts.rare]
-            at, prior, mean, variance = _cross(state, other, term)
-            cross, x = state.crosses[at], other.x * term.x
-            if not cross.key:
-                if 8 * clock.crosses >= 7 * len(state.crosses):
-                    continue
-                cross.key, clock.crosses = other.key << 32 | term.key, clock.crosses + 1
-            cross.context, cross.arm = other.group, term.group
-            cross.precision += x * x * curvature / max(1 - variance * x * x * curvature, 0.1)
-            cross.pull = (mean + variance * x * slope) * (1 / prior + cross.precision)
+        step, gain = slope * term.x, curvature * term.x * term.x
+        if term.slot == NO_SLOT:
+            row = _claim(state.rare_arms, clock, 1, term)
+            for other in work.dense[: counts.plain * (row >= 0)]:
+                prior, x = state.priors[_u(other.group), _u(term.group)], other.x
+                _move(state.rare_arms, row, other.slot, prior, step * x, gain * x * x)
+            continue
+        block, spread, root = _u(term.slot), work.spread, math.sqrt(gain)
+        at = block * size
+        for column in range(size):
+            state.means[block, column] += step * spread[at + column]
+            spread[at + column] *= root  # so that the covariance stays symmetric to the last bit
+        for row in range(size if gain else _u(0)):
+            factor = spread[at + row]
+            for column in range(size):
+                state.covariances[block, row, column] -= factor * spread[at + column]
+        for other in work.rare[: counts.rare]:
+            if other.row >= 0:
+                prior = state.priors[_u(other.group), _u(state.blocks[block].group)]
+                _move(state.rare_context, other.row, block, prior, step, gain)
+
+
+@inlined
+def _claim(rare: Rare, clock: Any, side: int, term: Any) -> int:
+    """The row of a term that is being taught, or -1 where there is no room just now."""
+    known = rare.index[_place(rare.index, term.key)]
+    if not known.key:
+        if clock.rare_rows[side] == len(rare.evidence):
+            return -1
+        known.key, known.field, known.row = term.key, term.field, clock.rare_rows[side]
+        clock.rare_rows[side] += 1
+    known.last_taught = clock.decisions
+    return known.row
+
+
+@inlined
+def _move(rare: Rare, row: int, slot: int, prior: float, slope: float, curvature: float) -> None:
+    mean, variance = _weight(rare, row, slot, prior)
+    evidence = rare.evidence[_u(row), _u(slot)]
+    evidence[PRECISION] += curvature / max(1 - variance * curvature, 0.1)
+    evidence[PULL] = (mean + variance * slope) * (1 / prior + evidence[PRECISION])
 
 
 @inlined
@@ -380,7 +414,7 @@ def _find_arm(state: State, arm: int) -> int:
     return low
 
 
-@compiled_in_place
+@inlined
 def _note_served(state: State, arm: int, code: int) -> None:
     """Where there is no room, the arm that was served longest ago is forgotten."""
     clock, arms, at = state.clock[0], state.arms, _find_arm(state, arm)
@@ -428,8 +462,7 @@ def _see(state: State, work: Work, stretch: Stretch, position: int, scores: Arra
                 if at < clock.arms and state.arms[at].hash == candidate.hash:
                     state.arms[at].share += candidate.chance
     else:
-        _take_context(state, work, words, start)
-        _take_candidates(state, work, words, start, False)
+        _predict(state, work, words, start, False)
     return _expected(work, work.candidates[0])[0]
 
 
@@ -463,7 +496,9 @@ def _estimate_delays(state: State, work: Work, now: int) -> None:
 @inlined
 def needs_tending(state: State) -> bool:
     clock = state.clock[0]
-    crowded = 2 * clock.crosses > len(state.crosses)
+    crowded = 4 * clock.rare_rows[0] > 3 * len(state.rare_context.evidence) or 4 * clock.rare_rows[
+        1
+    ] > 3 * len(state.rare_arms.evidence)
     return crowded or clock.decisions >= clock.next_tuning or clock.shortfall > ALARM
 
 
@@ -489,7 +524,7 @@ def _age(state: State, work: Work, now: int) -> bool:
     return True
 
 
-@compiled_in_place
+@inlined
 def _open(state: State, work: Work, stretch: Stretch, position: int) -> None:
     clock, silence = state.clock[0], work.rules[0].silence
     decision, start = state.open[clock.next_slot - clock.first_slot], stretch.starts[position]

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from delayed_ops.config import Config
 
 _USUAL_EXPLORATION = 0.55  # Variances that ignore the ties between blocks are too wide.
+_IN_POLICY = ("clock", "means", "covariances", "rare_context", "rare_arms", "arms")  # and changed
 _BYTES_A_ROW = 64  # of other state, for `size`
 
 
@@ -45,7 +46,10 @@ class ContextualModel(Model):
 
     @property
     def size(self) -> int:
-        return sum(array.nbytes for one in self._learners for array in one.state) // _BYTES_A_ROW
+        return (
+            sum(a.nbytes for one in self._learners for a in storing.arrays_of(one.state))
+            // _BYTES_A_ROW
+        )
 
     def learn(self, steps: Steps, output: Output) -> dict[str, pa.Array]:
         self._names, records = steps.names, steps.records
@@ -89,8 +93,8 @@ class ContextualModel(Model):
             _, offsets, data = column.buffers()
             bounds = np.frombuffer(offsets, np.int64, len(new) + 1, 8 * column.offset) // 8
             starts[new], ends[new] = bounds[:-1], bounds[1:]
-            words = np.require(np.frombuffer(data, np.int64, bounds[-1]), requirements="AW")
-        longest = int((ends - starts).max(initial=0)) + rules.MAX_CANDIDATES + 1
+            words = np.require(np.frombuffer(data, np.int64, bounds[-1]), requirements=["A", "W"])
+        longest = int((ends - starts).max(initial=0)) + rules.MAX_CANDIDATES + 2
         if longest > len(self._work.terms):
             self._work = self._work._replace(
                 terms=np.empty(2 * longest, loop.ACTIVE),
@@ -196,14 +200,15 @@ def work_for(config: "Config") -> loop.Work:
         _USUAL_EXPLORATION * algorithm.exploration,
         algorithm.score,
     )
+    settings["tail"], settings["alarm"], settings["drop"] = 1.5, 12, 0.3
     return loop.Work(
         rules=settings,
         share_arms=np.array(list(map(rules.hashed, by_name)), np.int64),
         shares=np.array(list(by_name.values()), float),
         counts=np.zeros(1, loop.COUNTS),
         values=np.empty(MOST_COLUMNS),
-        dense=np.empty(MOST_COLUMNS, loop.ACTIVE),
-        rare=np.empty(rules.MAX_TEXTS, loop.ACTIVE),
+        dense=np.empty(MOST_COLUMNS + 3, loop.ACTIVE),
+        rare=np.empty(rules.MAX_TEXTS + 1, loop.ACTIVE),
         terms=np.empty(1, loop.ACTIVE),
         candidates=np.empty(1, loop.CANDIDATE),
         effects=np.zeros(MOST_BLOCKS, loop.ACTIVE),
@@ -214,9 +219,5 @@ def work_for(config: "Config") -> loop.Work:
 def _frozen(learner: Learner) -> Learner:
     """A copy of what its policy is made from."""
     state = learner.state
-    changing = ("clock", "means", "covariances", "crosses", "arms")
-    copies = {
-        name: getattr(state, name).view(np.uint8).copy().view(getattr(state, name).dtype)
-        for name in changing
-    }
+    copies = copy.deepcopy({name: getattr(state, name) for name in _IN_POLICY})
     return Learner(state._replace(**copies), copy.deepcopy(learner.names))

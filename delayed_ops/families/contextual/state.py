@@ -2,8 +2,8 @@
 
 Its weights belong to the crosses of a context's *terms* with a candidate's. A term is a category,
 a scaled number or the constant 1. Frequent terms have a *slot*: a column for the context's, a
-block for the candidate's. A block has a weight for each column, with their full covariance. All
-other crosses are in a hash table, each with a variance of its own.
+block for the candidate's. A block has a weight for each column, with their full covariance. A
+*rare* term has a row, with an independent weight for each slot of the other side.
 """
 
 from typing import NamedTuple
@@ -25,7 +25,7 @@ CLOCK = np.dtype(
         ("sample_stride", "i8"),
         ("sample_rows", "i8"),
         ("sample_words", "i8"),
-        ("crosses", "i8"),
+        ("rare_rows", "i8", 2),  # in use, of the context and of the arms
         ("arms", "i8"),
         # Real slots: that of `open[0]`, the oldest that is open, the next, and each stage's next.
         ("first_slot", "i8"),
@@ -38,13 +38,13 @@ CLOCK = np.dtype(
         ("squared_error", "f8"),
         ("inner_variance", "f8"),  # the sum of y(1 − y), which is 0 for clicks
         ("shortfall", "f8"),  # the evidence that outcomes have fallen below the predictions
-        ("first_kernel", "i8"),
         ("kernel_scale", "f8"),
     ],
     align=True,
 )
 # A field, or a category with a slot. `group` indexes the priors. A number becomes
 # (asinh((x − centre) / width) − shift) × gain, and has no gain until its scale is known.
+# A category's value is its `shift`: 1, or −1 for the second of two arms, which share a block.
 TERM = np.dtype(
     [
         ("key", "i8"),
@@ -57,11 +57,8 @@ TERM = np.dtype(
     ],
     align=True,
 )
-# What the data alone say of a cross: a precision, and that times the mean.
-CROSS = np.dtype(
-    [("key", "i8"), ("precision", "f4"), ("pull", "f4"), ("context", "i2"), ("arm", "i2")],
-    align=True,
-)
+RARE = np.dtype([("key", "i8"), ("field", "i8"), ("row", "i8"), ("last_taught", "i8")], align=True)
+PRECISION, PULL = range(2)
 # `share` is a category's, in the latest sample. `last_seen` counts tunings.
 SLOT = np.dtype([("key", "i8"), ("group", "i4"), ("last_seen", "i4"), ("share", "f8")], align=True)
 # `code` is the join's. `share` counts how often the learner would have chosen the arm of late.
@@ -88,6 +85,14 @@ OPEN = np.dtype(
 )
 
 
+class Rare(NamedTuple):
+    """One side's rare terms."""
+
+    index: Array  # a hash table of RARE, twice as long as `evidence`
+    # By row and slot, what the data alone say of a weight: a precision, and that times the mean.
+    evidence: Array
+
+
 class State(NamedTuple):
     clock: Array
     context_terms: Array  # hash tables of TERM. Key 0 is a free place.
@@ -101,7 +106,8 @@ class State(NamedTuple):
     kernel_inputs: Array
     kernel_columns: Array
     centres: Array  # a row for each input
-    crosses: Array  # a hash table of CROSS
+    rare_context: Rare
+    rare_arms: Rare
     arms: Array  # of KNOWN_ARM, by hash
     sample: Array  # recent rows end to end, each after its length
     open: Array
@@ -126,7 +132,8 @@ def new_state() -> State:
         kernel_inputs=np.zeros(0, np.int64),
         kernel_columns=np.zeros(0, np.int64),
         centres=np.zeros((0, 0)),
-        crosses=np.zeros(64, CROSS),
+        rare_context=Rare(np.zeros(64, RARE), np.zeros((32, 1, 2), np.float32)),
+        rare_arms=Rare(np.zeros(64, RARE), np.zeros((32, 1, 2), np.float32)),
         arms=np.zeros(0, KNOWN_ARM),
         sample=np.zeros(0, np.int64),
         open=np.zeros(0, OPEN),

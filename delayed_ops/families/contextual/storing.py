@@ -2,6 +2,7 @@
 
 import base64
 import json
+import math
 import zlib
 from collections.abc import Iterator
 from typing import Any
@@ -9,48 +10,65 @@ from typing import Any
 import numpy as np
 
 from delayed_ops.families.contextual import algebra
+from delayed_ops.families.contextual.hash_tables import entries_of
 from delayed_ops.families.contextual.learner import Learner
-from delayed_ops.families.contextual.state import OPEN, State, new_state
-from delayed_ops.families.contextual.vocabulary import entries_of
-from delayed_ops.serving.contextual import CROSS_PARTS, LAYOUT
+from delayed_ops.families.contextual.rare import Weights, rebuilt
+from delayed_ops.families.contextual.state import OPEN, Rare, State, new_state
+from delayed_ops.serving.contextual import LAYOUT
 from delayed_ops.tables.arrays import Array
 
 _OPEN_WORDS_A_PART = 1 << 16
-# A cross is left out of a policy while the data move its mean and its deviation by less than this.
-_NEGLIGIBLE = 2e-3
+# A rare term is left out of a policy while the data move no mean or deviation of its by this much.
+_NEGLIGIBLE = 1e-3
+
+
+def arrays_of(state: State) -> list[Array]:
+    return [array for part in state for array in (part if isinstance(part, Rare) else [part])]
 
 
 def saved(learner: Learner) -> tuple[str, bytes]:
     """Its names and its arrays' shapes as JSON, and their bytes. Open decisions are apart."""
     state, clock = learner.state, learner.state.clock[0]
-    arrays = state._replace(
-        sample=state.sample[: clock["sample_words"]],
+    sides = state.rare_context, state.rare_arms
+    of_context, of_arms = (
+        Rare(entries_of(side.index), side.evidence[:used])
+        for side, used in zip(sides, clock["rare_rows"], strict=True)
+    )
+    in_use = state._replace(
+        covariances=state.covariances[:, *np.triu_indices(len(state.columns))],
+        rare_context=of_context,
+        rare_arms=of_arms,
         arms=state.arms[: clock["arms"]],
-        crosses=entries_of(state.crosses),
+        sample=state.sample[: clock["sample_words"]],
         open=state.open[:0],
         open_words=state.open_words[:0],
     )
-    shapes = [array.shape for array in arrays]
-    arrays = arrays._replace(covariances=state.covariances[:, *np.triu_indices(len(state.columns))])
-    header = {"names": learner.names, "shapes": shapes, "room": len(state.crosses)}
+    arrays, rooms = arrays_of(in_use), [len(side.evidence) for side in sides]
+    header = {"names": learner.names, "shapes": [array.shape for array in arrays], "rooms": rooms}
     return json.dumps(header), b"".join(array.tobytes() for array in arrays)
 
 
 def loaded(text: str, data: bytes) -> Learner:
-    header, arrays, at = json.loads(text), [], 0
-    for name, like, shape in zip(State._fields, new_state(), header["shapes"], strict=True):
-        if name == "covariances":
-            upper, array = np.triu_indices(shape[1]), np.empty(shape)
-            flat = np.frombuffer(data, float, shape[0] * len(upper[0]), at)
-            array[:, *upper] = array[:, *upper[::-1]] = flat.reshape(shape[0], -1)
+    header, arrays, at, empty = json.loads(text), [], 0, new_state()
+    for like, shape in zip(arrays_of(empty), header["shapes"], strict=True):
+        size = math.prod(shape) * like.itemsize
+        arrays.append(np.frombuffer(bytearray(data[at : at + size]), like.dtype).reshape(shape))
+        at += size
+    rest, rooms = iter(arrays), iter(header["rooms"])
+    parts: list[Any] = []
+    for part in empty:
+        if isinstance(part, Rare):
+            entries, evidence = next(rest), next(rest)
+            parts.append(rebuilt(entries, evidence, evidence.shape[1], next(rooms)))
         else:
-            flat = np.frombuffer(data, like.dtype, int(np.prod(shape)), at)
-            array = flat.reshape(shape).copy()
-        arrays.append(array)
-        at += flat.nbytes
-    learner = Learner(State(*arrays), header["names"])
-    learner.keep_crosses(learner.state.crosses, header["room"])
-    return learner
+            parts.append(next(rest))
+    state = State(*parts)
+    covariances, upper = (
+        np.empty((*state.means.shape, len(state.columns))),
+        np.triu_indices(len(state.columns)),
+    )
+    covariances[:, *upper] = covariances[:, *upper[::-1]] = state.covariances
+    return Learner(state._replace(covariances=covariances), header["names"])
 
 
 def open_parts(learner: Learner) -> Iterator[tuple[bytes, bytes]]:
@@ -67,18 +85,13 @@ def _packed(array: Array, kind: str) -> str:
 
 def model_text(learner: Learner, exploration: float) -> str:
     """What `serving.contextual.Scorer` reads."""
-    state, crosses = learner.state, entries_of(learner.state.crosses)
-    prior = state.priors[crosses["context"], crosses["arm"]]
-    variance = prior / (1 + prior * crosses["precision"])
-    moved = np.maximum(np.abs(crosses["pull"] * variance), prior**0.5 - variance**0.5)
-    crosses = crosses[moved > _NEGLIGIBLE]
-    parts = {"context": crosses["key"] >> 32, "arm": crosses["key"]}
+    state, (of_context, of_arms) = learner.state, learner.rare_weights()
     model = {
         "kind": "contextual",
         "layout": LAYOUT,
         "exploration": exploration,
-        "context": _side(state.context_terms, state.columns, learner.names["context"]),
-        "arm": _side(state.arm_terms, state.blocks, learner.names["arm"]),
+        "context": _side(state.context_terms, state.columns, learner.names["context"], of_context),
+        "arm": _side(state.arm_terms, state.blocks, learner.names["arm"], of_arms),
         "priors": _packed(state.priors, "<f4"),
         "means": _packed(state.means, "<f4"),
         "factors": _packed(algebra.factors(state.covariances), "<f2"),
@@ -88,20 +101,24 @@ def model_text(learner: Learner, exploration: float) -> str:
             "centres": _packed(state.centres, "<f4"),
             "scale": float(state.clock["kernel_scale"][0]),
         },
-        "crosses": {
-            name: _packed(parts[name] if name in parts else crosses[name], kind)
-            for name, kind in CROSS_PARTS
-        },
     }
     return json.dumps(model, separators=(",", ":"))
 
 
-def _side(terms: Array, slots: Array, names: dict[str, Any]) -> dict[str, Any]:
+def _side(terms: Array, slots: Array, names: dict[str, Any], rare: Weights) -> dict[str, Any]:
+    moved = np.maximum(np.abs(rare.means), rare.priors**0.5 - rare.variances**0.5)
+    kept = moved.max(axis=1) > _NEGLIGIBLE
     return {
         "groups": names["groups"],
+        "opposite": names.get("opposite"),
         "slots": [
-            [*slot[:2], round(slot[3], 3), text]
-            for slot, text in zip(slots.tolist(), names["texts"], strict=True)
+            [group, round(share, 3), text]
+            for (_, group, _, share), text in zip(slots.tolist(), names["texts"], strict=True)
         ],
-        "terms": [term if term[-1] else term[:3] for term in entries_of(terms).tolist()],
+        "terms": [
+            term if term[-1] else (*term[:3], term[5]) for term in entries_of(terms).tolist()
+        ],
+        "rare_keys": _packed(rare.keys[kept], "<u4"),
+        "rare_means": _packed(rare.means[kept], "<f2"),
+        "rare_deviations": _packed(rare.variances[kept] ** 0.5, "<f2"),
     }

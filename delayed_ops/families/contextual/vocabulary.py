@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from delayed_ops.families.contextual import loop, rows
+from delayed_ops.families.contextual import rows
+from delayed_ops.families.contextual.hash_tables import entries_of, table_of
 from delayed_ops.families.contextual.state import SLOT, TERM
 from delayed_ops.serving import features as rules
 from delayed_ops.serving.contextual import FARTHEST, NO_SLOT
@@ -14,28 +15,9 @@ from delayed_ops.tables.arrays import Array
 _MOST_GROUPS, _MOST_TERMS = 250, 2 * rules.MAX_FEATURES
 _LEAST_VARIED = 3  # values that differ from the median, for a number to get its scale
 _IDLE_TUNINGS = 4  # after which a category may lose its slot to a newer one
-WIDTH = 2.0
+_WIDTH = 2.0  # median deviations, within which a number's scale is about linear
 
 Label = Callable[[int], tuple[str, str]]  # the name and text of the feature in a word
-
-
-def table_of(entries: Array, least: int = 1) -> Array:
-    """A hash table of these records, at most a third full."""
-    table = np.zeros(max(1 << (3 * len(entries)).bit_length(), least), entries.dtype)
-    table[places(table, entries["key"], claim=True)] = entries
-    return table
-
-
-def places(table: Array, keys: Array, claim: bool = False) -> Array:
-    found = np.empty(len(keys), np.int64)
-    loop.find_places(table, np.ascontiguousarray(keys), claim, found)
-    return found
-
-
-def entries_of(table: Array) -> Array:
-    """By key, so that nothing depends on the order in which they came."""
-    used = np.flatnonzero(table["key"])
-    return table.take(used[table["key"][used].argsort()])
 
 
 class Vocabulary:
@@ -54,10 +36,10 @@ class Vocabulary:
         now: int,
     ) -> None:
         self._terms = {term[0]: term for term in entries_of(table).tolist()}
-        self.slots: list[tuple[int, int, int, float]] = [
-            (*slot[:3], 0.0) for slot in slots.tolist()
-        ]
+        self.slots: list[tuple[Any, ...]] = [(*slot[:3], 0.0) for slot in slots.tolist()]
         self.fresh: list[int] = []  # slots whose weights must start anew
+        self.promoted: list[tuple[int, int, float]] = []  # their categories: key, slot and value
+        self._names = names
         self.groups: list[list[str]] = names["groups"]
         self._texts: list[str | None] = names["texts"]
         self._label, self._now = label, now
@@ -66,7 +48,7 @@ class Vocabulary:
 
     @property
     def table(self) -> Array:
-        return table_of(np.array(list(self._terms.values()), TERM))
+        return table_of(np.array(list(self._terms.values()), TERM), 4 * len(self._terms))
 
     @property
     def slot_array(self) -> Array:
@@ -120,20 +102,31 @@ class Vocabulary:
                     continue
             self._terms[field] = (field, group, slot, *scale[:3], sign * scale[3])
 
-    def place_categories(self, least: Callable[[int], float], room: int, examples: int) -> None:
-        """Give a slot to each that the sample has `least(field)` times, the commonest first."""
-        fields = self._words >> 32
-        is_category = (fields % rules.KINDS != rules.NUMBER) | (
-            self._words & rules.MASK == rules.ONE
-        )
+    def place_categories(
+        self, least: float, least_for_arms: float, room: int, examples: int
+    ) -> None:
+        """Give a slot to each that the sample has so many times, the commonest first."""
+        fields, is_one = self._words >> 32, self._words & rules.MASK == rules.ONE
+        is_category = (fields % rules.KINDS != rules.NUMBER) | is_one
         words, counts = np.unique(self._words[is_category], return_counts=True)
+        for at in np.unique(words >> 32, return_index=True)[1]:
+            self._group(int(words[at] >> 32), words[at])
+        keys = (words >> 32) * rules.MIX + (words & rules.MASK) & rules.MASK
+        frequent = counts >= np.where(words >> 32 == rules.ARM_FIELD, least_for_arms, least)
+        some = frequent | np.isin(keys, list(self._terms))
         wanting = []
-        for word, count in zip(words.tolist(), counts.tolist(), strict=True):
-            field, key = word >> 32, rules.key_of(word >> 32, word & rules.MASK)
+        for word, key, count in zip(
+            *(part[some].tolist() for part in (words, keys, counts)), strict=True
+        ):
             if term := self._terms.get(key):
-                self.slots[term[2]] = (key, term[1], self._now, count / examples)
-            elif (group := self._group(field, word)) is not None and not self._terms[field][-1]:
-                wanting += [(-count, word, key, group)] * (count >= least(field))
+                slot = self.slots[term[2]]
+                self.slots[term[2]] = (
+                    *slot[:2],
+                    self._now,
+                    count / examples if key == slot[0] else slot[3],
+                )
+            elif (of_field := self._terms.get(word >> 32)) and not of_field[-1]:
+                wanting.append((-count, word, key, of_field[1]))
         idle = sorted(
             (seen, slot)
             for slot, (key, _, seen, _) in enumerate(self.slots)
@@ -142,11 +135,35 @@ class Vocabulary:
             and seen < self._now - _IDLE_TUNINGS
         )
         for rank, word, key, group in sorted(wanting)[: max(room, 0) + len(idle)]:
-            slot, room = None if room > 0 else idle.pop(0)[1], room - 1
-            if slot is not None:
-                del self._terms[self.slots[slot][0]]
-            slot = self.add_slot(key, group, self._label(word)[1], slot, -rank / examples)
-            self._terms[key] = (key, group, slot, 0.0, 0.0, 0.0, 0.0)
+            place, room = None if room > 0 else self._vacate(idle.pop(0)[1]), room - 1
+            self._place(
+                key, self.add_slot(key, group, self._label(word)[1], place, -rank / examples), 1.0
+            )
+
+    def pair_arms(self, room: int) -> None:
+        """Give the only two arms one block, with opposite signs, so that each tells of both."""
+        words = np.unique(self._words[self._words >> 32 == rules.ARM_FIELD]).tolist()
+        keys = [rules.key_of(rules.ARM_FIELD, word & rules.MASK) for word in words]
+        if (
+            len(keys) == 2
+            and room > 0
+            and self._terms.keys().isdisjoint(keys)
+            and (group := self._group(rules.ARM_FIELD, words[0]))
+        ):
+            slot = self.add_slot(keys[0], group, self._label(words[0])[1])
+            self._place(keys[0], slot, 1.0)
+            self._place(keys[1], slot, -1.0)
+            self._names["opposite"] = [slot, self._label(words[1])[1]]
+
+    def _place(self, key: int, slot: int, value: float) -> None:
+        self._terms[key] = (key, self.slots[slot][1], slot, 0.0, 0.0, value, 0.0)
+        self.promoted.append((key, slot, value))
+
+    def _vacate(self, slot: int) -> int:
+        self._terms = {key: term for key, term in self._terms.items() if term[2] != slot}
+        if self._names.get("opposite", [None])[0] == slot:
+            del self._names["opposite"]
+        return slot
 
     def _group(self, field: int, word: int) -> int | None:
         if field not in self._terms:
@@ -163,6 +180,6 @@ def _scale_of(values: Array) -> tuple[float, float, float, float] | None:
     offsets = np.sort(np.abs(values - centre)[values != centre])
     if len(offsets) < _LEAST_VARIED:
         return None
-    width = WIDTH * offsets[len(offsets) // 2]
+    width = _WIDTH * offsets[len(offsets) // 2]
     squashed = np.arcsinh((values - centre) / width)
     return float(centre), float(width), float(squashed.mean()), float(1 / squashed.std())
