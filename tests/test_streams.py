@@ -13,6 +13,7 @@ from delayed_ops.errors import SettingsError
 from delayed_ops.runtime import journal
 from delayed_ops.transforms import WriteState, key_group
 from delayed_ops.transforms.cache import CACHE
+from delayed_ops.transforms.intake import ReadUntil
 from tests import compare
 from tests.logs import DEXP3, SECOND, START, Log, at, decision, loss, random_log, table
 from tests.running import run, run_stream, stream_inputs
@@ -146,18 +147,14 @@ def test_a_loss_is_joined_and_a_quiet_learners_window_closes_while_the_stream_ru
 def test_a_backlog_is_learned_many_ticks_at_a_time(monkeypatch):
     firings, tick = [], key_group.JoinAndLearn._tick
     monkeypatch.setattr(
-        key_group.JoinAndLearn,
-        "_tick",
-        lambda dofn, key: (
-            firings.append((key.header.watermark - START) // SECOND) or tick(dofn, key)
-        ),
+        key_group.JoinAndLearn, "_tick", lambda *args: firings.append(1) or tick(*args)
     )
     rows = [
         row for n in range(200) for row in (decided(f"d{n}", 10 * n), lost(f"d{n}", 10 * n + 1))
     ]
     out = run_stream(LearnFromDelayedLosses(config(key_groups=1)), [rows, T0 + 5000])
     assert len([policy for policy in out["policies"] if not policy["final"]]) == 200
-    assert len(firings) < 10, firings
+    assert 0 < len(firings) < 10
 
 
 def test_a_tick_is_published_without_waiting_for_the_next_loss():
@@ -192,6 +189,27 @@ def test_a_drain_and_a_stray_time_invent_no_time_outs(stray, tmp_path):
     assert later.slots.select(["decision_id", "value"]).to_pylist() == [
         {"decision_id": "d2", "value": 0.125}
     ]
+
+
+def test_a_source_that_stops_early_keeps_the_cut_before_what_it_has_not_read(tmp_path):
+    log = Log(
+        config(missing=1),
+        [decision(f"d{n}", n) for n in range(90)],
+        [loss(f"d{n}", n + 3) for n in range(0, 90, 2)],
+    )
+    everything = [("decision", row) for row in log.decisions] + [("loss", r) for r in log.losses]
+    stop = ("decision", ReadUntil(START + 44 * SECOND), T0 + 44)
+    script = [everything[:45] + everything[90:], T0 + 44, [stop]]
+
+    def build(pipeline):
+        out = stream_inputs(pipeline, script) | LearnFromDelayedLosses(log.config)
+        _ = out.state | WriteState(tmp_path)
+        return out
+
+    first = run(build, flags=["--streaming"])
+    assert Engine.load(tmp_path).cut == at(44)
+    second = run_stream(LearnFromDelayedLosses(log.config, start_from=tmp_path), [everything])
+    compare.assert_same_slots(first["slots"] + second["slots"], log.replayed().slots)
 
 
 def test_a_stray_that_is_the_first_loss_is_not_the_cut_for_good():

@@ -79,7 +79,7 @@ class LastRounds:
         if driver.shard.done_until >= self._cut:
             while self._passed_on < len(self._after_cut) and sum(sizes) < _ROUND_BYTES:
                 state.append(self._pass_on(pending.tally))
-                sizes.append(len(state[-1]))
+                sizes.append(4 * len(state[-1]))  # as often as writing it copies it
         local.release_pages()
         done = Round(driver.shard.done_until, self._passed_on, [*outputs, pending], state)
         if done.done_until >= self._cut and self._passed_on == len(self._after_cut):

@@ -10,6 +10,9 @@ pytestmark = pytest.mark.runners
 
 # It fails bundles on purpose, and Prism retries none.
 del test_retries_and_moves_change_no_result  # noqa: F821
+# It counts firings, which Beam leaves open. Prism hands a key its elements and timers in the
+# order of their times, so the news that the watermark has jumped can wait behind every tick.
+del test_a_backlog_is_learned_many_ticks_at_a_time  # noqa: F821
 
 
 @pytest.fixture(autouse=True)
