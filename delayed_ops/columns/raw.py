@@ -173,7 +173,7 @@ def converted(raw: Raw, needs: Needs, layout: Layout, strict: bool) -> Batch:
     found = {name: there for name in needs.used if (there := finder.ours(name))}
     if needs.kind == "loss":
         _check_outcome(finder, needs, found.get(needs.outcome))
-    columns = {"learner_id": labelled(np.zeros(raw.size, np.int32), pa.array([DEFAULT_LEARNER]))}
+    columns = {"learner_id": labelled(np.zeros(raw.size, np.int32), pa.repeat(DEFAULT_LEARNER, 1))}
     for name, (column, _) in found.items():
         can_join = needs.kind == "loss" and needs.joined and "decision_id" in columns
         spared = ~nulls(columns["decision_id"]) if can_join and name in _OF_ANONYMOUS else None

@@ -1,4 +1,6 @@
+import contextlib
 import json
+import random
 
 import pytest
 
@@ -24,6 +26,7 @@ JSONL = "".join(json.dumps(row, default=str, ensure_ascii=False) + "\n" for row 
 @pytest.fixture(params=[13, 1 << 20], autouse=True)
 def chunk_bytes(request, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", request.param)
+    monkeypatch.setattr(json_lines, "FEW_ROWS", 0 if request.param > 300 else 200)
 
 
 @pytest.fixture
@@ -191,3 +194,32 @@ def test_quotes_that_never_pair_up_spoil_only_their_lines(saved, monkeypatch):
 @pytest.mark.parametrize("extension", ["csv", "jsonl"])
 def test_a_file_of_blank_lines_has_no_rows(saved, extension):
     assert splits(saved("\n \r\n", extension)) == []
+
+
+@pytest.mark.parametrize("chunk_bytes", [300], indirect=True)
+@pytest.mark.parametrize("extension", ["csv", "jsonl"])
+def test_damaged_text_reads_the_same_with_either_parser(tmp_path, monkeypatch, extension):
+    path = write_log(tmp_path / f"log.{extension}", decisions(5))
+    whole, rng = path.read_bytes().decode(), random.Random(extension)
+    pieces = ["", *'",\n\r {}[]:\\0.e-\0', "null", "\\udc00", "}\n{"]
+
+    def outcome():
+        with contextlib.suppress(InputError):
+            good, bad = read(path)
+            return [{key: value for key, value in row.items() if value} for row in good], bad
+
+    def none_in_bulk(lines, rows, header, positions):
+        return dict.fromkeys(positions, lines[:0]), rows[:0]
+
+    for _ in range(80):
+        damaged = whole
+        for _ in range(rng.randint(1, 2)):
+            at = rng.randrange(len(damaged))
+            damaged = damaged[:at] + rng.choice(pieces) + damaged[at + rng.randrange(2) :]
+        path.write_bytes(damaged.encode())
+        with monkeypatch.context() as patch:
+            patch.setattr(delimited, "_in_bulk", none_in_bulk)
+            patch.setattr(json_lines, "FEW_ROWS", 0)
+            other = outcome()
+        assert outcome() == other, damaged
+        assert other is None or len(other[0]) + len(other[1]) >= 3, damaged

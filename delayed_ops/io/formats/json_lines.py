@@ -21,6 +21,7 @@ from delayed_ops.io.formats import text
 from delayed_ops.io.formats.base import Log, Part, Piece
 from delayed_ops.tables.arrays import whole
 
+FEW_ROWS = 200
 _SAMPLED_LINES, _SAMPLED_BYTES, _MOST_LINES_WITHOUT_OBJECTS = 20, 1 << 16, 1000
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _SKIP_VALUE = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
@@ -84,10 +85,31 @@ def decode(pieces: Sequence[Piece], frame: Raw, sought: Sought) -> Raw:
 
 def objects(texts: pa.Array, sought: Sought) -> Raw:
     """A row for each text."""
+    if len(texts) <= FEW_ROWS:
+        with suppress(ValueError, TypeError, RecursionError):
+            return _few_objects(texts.to_pylist(), sought)
     columns, is_object = json_text.members(texts, sought.among(json_text.keys_of(texts)))
     rows = np.flatnonzero(~is_object)
     problems = dict(zip(rows.tolist(), map(_fault, texts.take(rows).to_pylist()), strict=True))
     return Raw(columns, len(texts), None, problems, "json")
+
+
+def _few_objects(texts: list[str], sought: Sought) -> Raw:
+    """DuckDB takes 0.1 s to load and 2 ms a call. It still judges whatever is at all odd."""
+    records = [json.loads(text, object_pairs_hook=_without_repeats) for text in texts]
+    if {*map(type, records)} - {dict} or re.search(r"\\u(d|0000)", "".join(texts), re.IGNORECASE):
+        raise ValueError
+    columns = {}
+    for key in sought.among(sorted(set().union(*records))):
+        cells = [json_text.dumped(record[key]) if key in record else None for record in records]
+        columns[key] = json_text.marked(pa.array(cells, pa.string()))
+    return Raw(columns, len(texts), form="json")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(record := dict(pairs)) < len(pairs):
+        raise ValueError
+    return record
 
 
 def _fault(line: str) -> str:
