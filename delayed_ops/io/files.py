@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -39,6 +40,10 @@ def _beam() -> Any:
     return FileSystems
 
 
+def _options() -> Any:
+    return _beam()._pipeline_options
+
+
 def is_local(path: str) -> bool:
     return "://" not in path
 
@@ -64,19 +69,19 @@ def stat(path: str) -> InputFile | None:
     if not s3.holds(path):
         return next(iter(match(escape(path))), None)
     with blaming(path):
-        found = s3.stat(path, _beam()._pipeline_options)
+        found = s3.stat(path, _options())
     return InputFile(path, *found) if found else None
 
 
 def open_file(path: str) -> BinaryIO:
     if s3.holds(path):
-        return s3.open_object(path, _beam()._pipeline_options)
+        return s3.open_object(path, _options())
     return open(path, "rb") if is_local(path) else _beam().open(path, compression_type=_AS_STORED)
 
 
 def create(path: str) -> BinaryIO:
     if s3.holds(path):
-        return s3.create_object(path, _beam()._pipeline_options)
+        return s3.create_object(path, _options())
     if not is_local(path):
         return _beam().create(path, compression_type=_AS_STORED)
     Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -104,27 +109,37 @@ def write_file(folder: str, name: str, data: bytes) -> None:
 
 def move(moves: Mapping[str, str]) -> None:
     """Rename files, replacing any that have the new names."""
-    if remote := {old: new for old, new in moves.items() if not is_local(old)}:
-        _beam().rename(list(remote), list(remote.values()))
-        return
     for old, new in moves.items():
-        os.makedirs(os.path.dirname(new) or ".", exist_ok=True)
-        os.replace(old, new)
+        if is_local(old):
+            os.makedirs(os.path.dirname(new) or ".", exist_ok=True)
+            os.replace(old, new)
+        elif s3.holds(old):
+            s3.move(old, new, _options())
+        else:
+            _beam().rename([old], [new])
 
 
 def delete(paths: Sequence[str]) -> None:
     """Files only, and those that are still there. Beam would read a local [ or * as a pattern."""
-    if remote := [path for path in paths if not is_local(path) and exists(path)]:
-        _beam().delete(remote)
-    for path in filter(is_local, paths):
-        with suppress(FileNotFoundError):
-            os.remove(path)
+    for path in paths:
+        if is_local(path):
+            with suppress(FileNotFoundError):
+                os.remove(path)
+        elif s3.holds(path):
+            s3.delete(path, _options())
+        elif exists(path):
+            _beam().delete([path])
 
 
 def match(pattern: str) -> list[InputFile]:
     with blaming(pattern):
-        found = _beam().match([pattern])[0].metadata_list
-    files = [InputFile(m.path, m.size_in_bytes, m.last_updated_in_seconds) for m in found]
+        if s3.holds(pattern):
+            fits = re.compile(_beam().get_filesystem(pattern).translate_pattern(pattern)).match
+            listed = s3.listed(re.split(r"[*?[]", pattern)[0], _options())
+            files = [InputFile(*found) for found in listed if fits(found[0])]
+        else:
+            found = _beam().match([pattern])[0].metadata_list
+            files = [InputFile(m.path, m.size_in_bytes, m.last_updated_in_seconds) for m in found]
     # An object store marks a folder with an empty object.
     markers = ("/", "_$folder$")
     return sorted((f for f in files if not f.path.endswith(markers)), key=lambda file: file.path)
@@ -154,7 +169,8 @@ def fingerprint(file: InputFile) -> str:
     """
     with blaming(file.path):
         if not is_local(file.path) and file.size > _LARGEST_DOWNLOADED_TWICE:
-            return str(_beam().checksum(file.path))
+            on_s3 = s3.holds(file.path)
+            return s3.checksum(file.path, _options()) if on_s3 else str(_beam().checksum(file.path))
         checksum, start, end = 0, b"", b""
         with file.open() as stream:
             while chunk := stream.read(min(file.size, _CHECKSUM_CHUNK)):

@@ -1,11 +1,14 @@
-"""Reading and writing objects of S3, with the client that Beam's options describe.
+"""Objects of S3, through the client that Beam's options describe.
 
-Beam's own streams make a new client for each file, and ask for all the rest of an object at each
-seek, so that reading a file in parts downloads it several times.
+Beam's own file system makes a new client for each call, which takes far longer than the call. It
+also asks for all the rest of an object at each seek, so a file read in parts comes several times.
 """
 
+import errno
 import io
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, BinaryIO
 
 from delayed_ops.errors import SettingsError
@@ -32,6 +35,29 @@ def stat(path: str, options: Any) -> tuple[int, float] | None:
     return head["ContentLength"], head["LastModified"].timestamp()
 
 
+def listed(prefix: str, options: Any) -> Iterator[tuple[str, int, float]]:
+    """The path, size and time of the last change of each object whose path starts so."""
+    bucket, key = _address(prefix).values()
+    pages = _client(options).get_paginator("list_objects_v2").paginate(Bucket=bucket, Prefix=key)
+    for item in (item for page in pages for item in page.get("Contents", ())):
+        yield f"s3://{bucket}/{item['Key']}", item["Size"], item["LastModified"].timestamp()
+
+
+def checksum(path: str, options: Any) -> str:
+    return _client(options).head_object(**_address(path))["ETag"]
+
+
+def move(old: str, new: str, options: Any) -> None:
+    with _writing(new):
+        _client(options).copy_object(CopySource=_address(old), **_address(new))
+    delete(old, options)
+
+
+def delete(path: str, options: Any) -> None:
+    with _writing(path):
+        _client(options).delete_object(**_address(path))
+
+
 def open_object(path: str, options: Any) -> BinaryIO:
     if not (found := stat(path, options)):
         raise FileNotFoundError(f"{path} does not exist")
@@ -52,6 +78,14 @@ def _client(options: Any) -> Any:
         if not _CLIENTS or _CLIENTS[0][0] is not options:
             _CLIENTS[:] = [(options, s3io.S3IO(options=options).client.client)]
         return _CLIENTS[0][1]
+
+
+@contextmanager
+def _writing(path: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise OSError(errno.EIO, f"{path} cannot be written: {error}") from error
 
 
 def _address(path: str) -> dict[str, str]:
@@ -104,10 +138,8 @@ class _Upload(io.BytesIO):
         if not self.closed:
             data = self.getvalue()
             super().close()
-            try:
+            with _writing(self._path):
                 self._client.put_object(Body=data, **_address(self._path))
-            except Exception as error:
-                raise OSError(5, f"{self._path} cannot be written: {error}") from error
 
     def __del__(self) -> None:
         """One that was never closed is unfinished, and must not appear."""
