@@ -37,11 +37,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--stop-when-idle", type=duration, metavar="DURATION", help="end after so long with no row")
     add("--metrics-port", type=int, metavar="PORT", help="offer metrics to Prometheus")
     add("--metrics-host", default="127.0.0.1", metavar="HOST", help="to listen on (127.0.0.1)")
-    add("--skip-lost", action="store_true", help="go on though Kafka has deleted unread messages")
 
     add = parser.add_argument_group("with --runner").add_argument
     add("--detach", action="store_true", help="exit once a cluster has taken the job")
-    add("--expansion-service", metavar="HOST:PORT", help="Beam's, for its Kafka connector")
+    add(
+        "--expansion-service",
+        metavar="HOST:PORT",
+        help="use Beam's Java Kafka connector, for a savepoint of 0.1.0",
+    )
     add(
         "--timestamp-attribute",
         default="event_time",
@@ -65,6 +68,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help="the writer's Avro schema (ours); with confluent, one for each registry ID",
         )
     add("--policy-format", choices=("json", "avro"), default="json", help="of the policy topic")
+    add("--skip-lost", action="store_true", help="go on though Kafka has deleted unread messages")
     add("--schema-registry", metavar="URL", help="where the schemas of confluent messages are")
     add(
         "--kafka-config",
@@ -121,10 +125,8 @@ def _run_here(args: argparse.Namespace) -> None:
 def _run_on_beam(args: argparse.Namespace) -> None:
     if args.file_shards < 1:
         raise SettingsError("--file-shards is 1 or more")
-    if args.stop_when_idle is not None or args.metrics_port is not None or args.skip_lost:
-        raise SettingsError(
-            "--stop-when-idle, --metrics-port and --skip-lost are for a stream without --runner"
-        )
+    if args.stop_when_idle is not None or args.metrics_port is not None:
+        raise SettingsError("--stop-when-idle and --metrics-port are for a stream without --runner")
     if not args.policies:
         raise SettingsError("with --runner, a stream needs --policies")
     from delayed_ops.pipelines.runners import running  # first, as it quietens Beam's import
@@ -135,7 +137,9 @@ def _run_on_beam(args: argparse.Namespace) -> None:
     from delayed_ops.pipelines.stream.topics import Connectors, open_topic
 
     kafka_config = without_repeats("--kafka-config", args.kafka_config or [])
-    connectors = Connectors(args.expansion_service, kafka_config, args.timestamp_attribute)
+    connectors = Connectors(
+        args.expansion_service, kafka_config, args.timestamp_attribute, args.skip_lost
+    )
     pipeline = Stream(
         sources={
             "decision": open_topic(args.decisions, connectors, options) if args.decisions else None,

@@ -44,14 +44,13 @@ def open_source(
 ) -> Source:
     messages = Messages(format, kind, layout, stop)
     if address.startswith(_KAFKA):
-        with _needing("kafka"):
-            from delayed_ops.pipelines.live.kafka_source import KafkaSource
+        from delayed_ops.pipelines.live.kafka_source import KafkaSource
 
         options = {"skip_lost": args.skip_lost, "patience": args.stop_when_idle}
         return KafkaSource(_kafka_topic(address, args), messages, checkpoint, **options)
     if address.startswith(_PUBSUB):
         path = _pubsub_path(address, "subscriptions")
-        with _needing("pubsub"):
+        with _needing_googles_client():
             from delayed_ops.pipelines.live.pubsub import PubSubSource
 
         return PubSubSource(path, messages, checkpoint)
@@ -61,12 +60,11 @@ def open_source(
 def open_policy_topic(address: str, args: Namespace) -> PolicyTopic:
     if address.startswith(_PUBSUB):
         path = _pubsub_path(address, "topics")
-        with _needing("pubsub"):
+        with _needing_googles_client():
             from delayed_ops.pipelines.live.pubsub import PubSubPolicies
 
         return PubSubPolicies(path)
-    with _needing("kafka"):
-        from delayed_ops.pipelines.live.kafka import KafkaPolicies
+    from delayed_ops.pipelines.live.kafka import KafkaPolicies
 
     return KafkaPolicies(_kafka_topic(address, args))
 
@@ -88,8 +86,8 @@ def _pubsub_path(address: str, collection: str) -> str:
 
 
 @contextmanager
-def _needing(extra: str) -> Iterator[None]:
+def _needing_googles_client() -> Iterator[None]:
     try:
         yield
     except ImportError as error:
-        raise SettingsError(f"{error}: install delayed-ops[{extra}]") from None
+        raise SettingsError(f"{error}: install delayed-ops[pubsub]") from None

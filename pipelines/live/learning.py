@@ -41,11 +41,8 @@ class Learning:
 
     def step(self, watermark: int, cut: int) -> Iterator[Output]:
         """Go towards the watermark. Another step is needed while the inbox has rows up to it."""
-        blobs, rows, intake = self._inbox.take(watermark, _STEP_BYTES), 0, Output()
-        for blob in blobs:
-            table = codec.table_of(blob)
-            self.shard.add(codec.header_of(blob)["kind"], table, intake.tally)
-            rows += len(table)
+        blobs, intake = self._inbox.take(watermark, _STEP_BYTES), Output()
+        rows = journal.add_rows(self._driver, blobs, intake.tally)
         yield intake
         watermark = min(watermark, self._inbox.earliest - 1)
         yield from self._driver.follow(watermark, cut)

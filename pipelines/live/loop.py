@@ -25,6 +25,7 @@ from delayed_ops.times import tick_at_or_after
 _BETWEEN_LOOKS = 0.05  # at least, and longer where a look at the sources is slow
 _BETWEEN_STEPS = 1  # unless a tick is due
 _BETWEEN_COMMITS = 1
+_BETWEEN_REPEATS = 3600  # A topic that is not compacted forgets a quiet learner's policy.
 _BEFORE_RETRY = 0.5
 
 
@@ -45,11 +46,12 @@ class Loop:
     _active_at: float = field(default_factory=time.monotonic)
     _stepped_at: float = 0
     _committed_at: float = 0
+    _offered_all_at: float = 0
     _reached: tuple[int, int] = (0, 0)  # the last step's watermark and cut
     _pause: float = 0
 
     def run(self) -> None:
-        self.publisher.offer_all(self.learning.shard)
+        self._offer_all()
         self._commit()
         self.publisher.send()
         self.status.activity, in_backlog = "reading the backlog", True
@@ -65,8 +67,8 @@ class Loop:
             if is_idle:
                 self._take(self.learning.use_late_losses())
                 break
-            if in_backlog or self.publisher.is_time_to_repeat:
-                self.publisher.offer_all(self.learning.shard)
+            if in_backlog or time.monotonic() - self._offered_all_at >= _BETWEEN_REPEATS:
+                self._offer_all()
             self.publisher.send()
             if in_backlog:
                 self._commit(with_files=True)
@@ -152,13 +154,19 @@ class Loop:
             self.results.add(output)
             self.publisher.offer(output.policies)
 
+    def _offer_all(self) -> Output:
+        final, self._offered_all_at = self.learning.shard.final_policies(), time.monotonic()
+        self.publisher.offer(final.policies)
+        self.results.account.review(final.tally)
+        return final
+
     def _commit_if_due(self) -> None:
         if self.results.is_full or time.monotonic() - self._committed_at >= _BETWEEN_COMMITS:
             self._commit()
         self._show()
 
     def _show(self) -> None:
-        self.status.tally = self.results.tally()
+        self.status.tally = self.results.account.counts()
         self.status.done_until = self.learning.shard.done_until
         self.status.log()
 
@@ -176,10 +184,9 @@ class Loop:
     def _finish(self) -> None:
         self.status.activity = "stopping"
         files_read = [file for source in self.sources.values() for file in source.files_read()]
+        final = self._offer_all()
         self._commit(with_files=True)
         self.checkpoint.shrink()
-        final = self.learning.shard.final_policies()
-        self.publisher.offer(final.policies)
         self.publisher.finish()
         self.results.finish(final, self.learning.state(self.clock.seen.latest_losses), files_read)
         self.status.activity = "stopped"

@@ -12,10 +12,8 @@ from delayed_ops.pipelines.live.status import say
 
 from delayed_ops.io.latest_policies import LatestPolicies
 from delayed_ops.io.policy_messages import newest, policy_messages
-from delayed_ops.runtime.shard import Shard
 from delayed_ops.tables.arrays import concat, decoded
 
-REPEAT_SECONDS = 3600  # A topic that is not compacted forgets a quiet learner.
 _SECONDS_AT_STOP = _SECONDS_TO_WARN = 10
 _HELD_BYTES = 8 << 20
 
@@ -26,16 +24,7 @@ class Publisher:
         self._offered: list[pa.Table] = []
         self._room = _HELD_BYTES
         self._unsent: list[pa.Table] = []  # while the topic has not taken the last ones
-        self._repeat_at = 0.0
         self._warn_at: float | None = None
-
-    @property
-    def is_time_to_repeat(self) -> bool:
-        return self._topic is not None and time.monotonic() > self._repeat_at
-
-    def offer_all(self, shard: Shard) -> None:
-        self.offer(shard.final_policies().policies)
-        self._repeat_at = time.monotonic() + REPEAT_SECONDS
 
     def offer(self, policies: list[pa.Table]) -> None:
         self._offered += policies

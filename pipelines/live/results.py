@@ -8,49 +8,44 @@ import json
 import math
 import os
 import time
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
+from delayed_ops.pipelines.live.account import Account
 from delayed_ops.pipelines.live.checkpoint import Checkpoint
-from delayed_ops.pipelines.live.status import pending, say
 
 from delayed_ops.io import files, sink
-from delayed_ops.io.history import SUMMARY, iso
+from delayed_ops.io.history import SUMMARY
 from delayed_ops.io.writers import write_table
-from delayed_ops.records import KINDS, RecordName, arrow_schema
+from delayed_ops.records import RecordName, arrow_schema
 from delayed_ops.state import codec
 from delayed_ops.state.files_read import FileRead
 from delayed_ops.state.saving import save_state
 from delayed_ops.tables.arrays import concat
 from delayed_ops.tables.output import TABLES, Output
-from delayed_ops.tables.tally import Tally
 
 _WORTH_A_FILE = sink.FILE_BYTES // 2
 _MOST_HELD = 3 * sink.FILE_BYTES
-_WORTH_A_WARNING = ("invalid", "unknown_arm", "out_of_range")
 
 
 class Results:
-    """`summary` is the part of summary.json that never changes, and `inputs` is the state's."""
+    """`inputs` goes into the state's manifest."""
 
     def __init__(
         self,
         folder: str,
         checkpoint: Checkpoint,
         write_every: float,
-        summary: dict[str, Any],
+        account: Account,
         inputs: dict[str, Any],
     ) -> None:
         self._folder, self._checkpoint, self._write_every = folder, checkpoint, write_every
-        self._summary, self._inputs, self._format = summary, inputs, summary["format"]
-        self._tally = Tally(Counter(checkpoint.get("counts", {})))
+        self.account, self._inputs, self._format = account, inputs, account.format
         self._sink = sink.Sink(folder, self._format)
         self._unsaved: list[Output] = []
         self._held_bytes, self._files_due = 0, math.inf
         self._drafts: list[str] | None = checkpoint.get("drafts", [])
-        self._said: set[str] = set()
         sink.publish(folder, self._drafts or ())
         sink.discard_drafts(folder)
         # A start that read nothing may have had another format.
@@ -66,20 +61,15 @@ class Results:
     def is_full(self) -> bool:
         return self._held_bytes >= _MOST_HELD
 
-    def tally(self) -> Tally:
-        """A copy of the counts since the folder's first start."""
-        return Tally(self._tally.counts.copy())
-
     def add(self, output: Output) -> None:
-        self._tally.counts.update(output.tally.counts)
-        self._warn(output)
+        self.account.add(output)
         if output.tables:
             self._unsaved.append(output)
             self._hold(output)
 
     def save(self, with_files: bool) -> None:
         checkpoint, unsaved, self._unsaved = self._checkpoint, self._unsaved, []
-        checkpoint.put("counts", self._tally.counts)
+        self.account.save()
         if with_files or self._held_bytes >= _WORTH_A_FILE or time.monotonic() >= self._files_due:
             self._drafts, self._held_bytes, self._files_due = self._sink.flush(), 0, math.inf
             for name in self._drafts:
@@ -95,10 +85,7 @@ class Results:
         if self._drafts is None:
             return
         sink.publish(self._folder, self._drafts)
-        self._drafts, tally = None, self.tally()
-        for kind in KINDS:
-            tally.count(kind, "pending", pending(tally, kind))
-        summary = self._summary | tally.summary() | {"cut": iso(cut)}
+        self._drafts, summary = None, self.account.summary(cut)
         files.write_file(self._folder, SUMMARY, json.dumps(summary, indent=2).encode() + b"\n")
 
     def finish(self, final: Output, state: Iterable[bytes], record: Sequence[FileRead]) -> None:
@@ -119,20 +106,6 @@ class Results:
         self._sink.add(output)
         self._held_bytes += output.nbytes
         self._files_due = min(self._files_due, time.monotonic() + self._write_every)
-
-    def _warn(self, output: Output) -> None:
-        """Once for each kind of trouble. The counts and rejected/ have the rest."""
-        tally = output.tally
-        troubles = dict(tally.doubts)
-        for learner, why in tally.withheld.items():
-            troubles["withheld"] = f"no policy was published for learner {learner!r}: {why}"
-        for table in filter(len, output.rejected):
-            kind, reason, detail = (table[name][0].as_py() for name in ("kind", "reason", "detail"))
-            if reason in _WORTH_A_WARNING:
-                troubles[f"{kind} {reason}"] = f"a {kind} is rejected as {reason}: {detail[:300]}"
-        for name in sorted(troubles.keys() - self._said):
-            say(troubles[name])
-        self._said |= troubles.keys()
 
 
 def _to_disk(path: str) -> None:

@@ -4,15 +4,14 @@ import json
 import signal
 import threading
 import time
-import uuid
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from delayed_ops.pipelines.live import addresses
+from delayed_ops.pipelines.live.account import Account, has_read_rows
 from delayed_ops.pipelines.live.checkpoint import CHECKPOINT, Checkpoint, open_checkpoint
 from delayed_ops.pipelines.live.clock import Clock, Seen
 from delayed_ops.pipelines.live.inbox import Inbox
@@ -24,12 +23,14 @@ from delayed_ops.pipelines.live.source import Source, Unreachable, wall_clock
 from delayed_ops.pipelines.live.status import say, showing_status
 from delayed_ops.pipelines.options.job_config import job_config
 from delayed_ops.pipelines.options.settings import given_settings
+from delayed_ops.pipelines.replay.progress import announcing_compilation
+from delayed_ops.pipelines.stream.summary import first_summary
 
 from delayed_ops.columns import Layout
 from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError
 from delayed_ops.io import files
-from delayed_ops.io.history import SUMMARY, SUMMARY_VERSION, Run, iso
+from delayed_ops.io.history import SUMMARY
 from delayed_ops.io.inputs import check_fields, find_files
 from delayed_ops.io.messages import MessageFormat
 from delayed_ops.records import Kind
@@ -38,6 +39,7 @@ from delayed_ops.state.fit import terms_of
 from delayed_ops.state.folder import Manifest
 from delayed_ops.state.saving import load_snapshot, open_state
 from delayed_ops.tables.output import Output
+from delayed_ops.times import BEFORE_ALL
 
 _SAY_OUTCOME = "say which column the losses have, with --outcome loss|reward"
 
@@ -47,6 +49,7 @@ def run(args: Namespace, formats: Mapping[Kind, MessageFormat], layout: Layout) 
     given: dict[Kind, str] = {"loss": args.losses}
     given |= {"decision": args.decisions} if args.decisions else {}
     with ExitStack() as stack:
+        stack.enter_context(announcing_compilation())
         stop = stack.enter_context(_stopping_on_signals())
         checkpoint = stack.enter_context(open_checkpoint(Path(folder)))
         status = stack.enter_context(showing_status(args.metrics_host, args.metrics_port))
@@ -78,9 +81,8 @@ def run(args: Namespace, formats: Mapping[Kind, MessageFormat], layout: Layout) 
         if first:
             clock.seen.start_cut = first.start_cut
             clock.observe("loss", np.array(first.latest_losses, np.int64), wall_clock())
-        summary = checkpoint.get("summary") | {"settings": config.to_json()}
-        checkpoint.put("summary", summary)
-        results = Results(folder, checkpoint, args.write_every, summary, {"layout": vars(layout)})
+        account = Account(checkpoint, config)
+        results = Results(folder, checkpoint, args.write_every, account, {"layout": vars(layout)})
         results.add(carried)
         inbox = Inbox(checkpoint)
         Loop(
@@ -123,7 +125,7 @@ def _check_command(checkpoint: Checkpoint, args: Namespace, given: Mapping[Kind,
     command = {"sources": sources, "format": args.format}
     command |= {"settings": given_settings(args), "start": args.start_from}
     if (before := checkpoint.get("command")) and before != json.loads(json.dumps(command)):
-        if not any(name.endswith(("_read", "_filtered")) for name in checkpoint.get("counts")):
+        if not has_read_rows(checkpoint):
             checkpoint.clear()
         elif before["format"] != args.format:
             raise SettingsError(f"{args.output} holds {before['format']} files: give that --format")
@@ -156,17 +158,10 @@ def _first_driver(
 ) -> Driver:
     state, start = open_state(args.start_from) if args.start_from else ("", None)
     config = job_config(given_settings(args), start, bool(args.decisions), outcome)
-    summary: dict[str, Any] = {
-        "format_version": SUMMARY_VERSION,
-        "stream": True,
-        "run": uuid.uuid4().hex,
-        "format": args.format,
-        "family": config.algorithm.family,
-        "since": iso(start.cut) if start else None,
-    }
-    if start and (previous := Run.at(files.absolute(args.start_from))):
-        summary["previous"] = previous.link_from(args.output)
-    checkpoint.put("summary", summary)
+    since = start.cut if start else BEFORE_ALL
+    checkpoint.put(
+        "summary", first_summary(config, args.format, args.output, args.start_from, since)
+    )
     checkpoint.put("terms", terms_of(config))
     if not start:
         return Driver(config)

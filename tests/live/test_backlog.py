@@ -4,10 +4,12 @@ import random
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
+from delayed_ops.pipelines.cli import main
 from delayed_ops.pipelines.live import inbox, learning
 
-from delayed_ops import Engine, load_policies
+from delayed_ops import Engine, Policy, load_policies
 from delayed_ops.io.outputs import read_output
 from delayed_ops.io.writers import write_table
 from delayed_ops.runtime.shard import Shard
@@ -87,6 +89,28 @@ def test_a_second_run_takes_the_new_files_alone(tmp_path):
     assert read_output(tmp_path / "out", "policies")["final"].to_pylist().count(True) == 3
 
 
+def slots_in(*folders):
+    return pa.concat_tables(read_output(folder, "slots") for folder in folders)
+
+
+def test_it_starts_from_a_replay_and_a_replay_resumes_it(tmp_path):
+    decisions, losses = make_log(300)
+    put_log(tmp_path, decisions[:120], losses[:90])
+    assert main(["replay", *on_folders(tmp_path, "first"), *SETTINGS]) == 0
+    middle = losses[200]
+    parts = zip(
+        streams.until(decisions[120:], middle), streams.until(losses[90:], middle), strict=True
+    )
+    put_log(tmp_path, *next(parts), name="1")
+    assert stream(*on_folders(tmp_path), f"--start-from={tmp_path / 'first'}", TO_THE_END) == 0
+    assert streams.summary(tmp_path / "out")["rejected"]["before_cut"] >= 180
+    put_log(tmp_path, *next(parts), name="2")
+    assert main(["replay", *on_folders(tmp_path, "last"), f"--resume={tmp_path / 'out'}"]) == 0
+
+    found = slots_in(*(tmp_path / name for name in ("first", "out", "last")))
+    compare.assert_same_slots(found, streams.learned(decisions, losses).slots)
+
+
 def test_it_starts_from_a_drain_and_a_beam_stream_starts_from_it(tmp_path):
     from delayed_ops import LearnFromDelayedLosses
     from delayed_ops.state.saving import save_state
@@ -116,3 +140,44 @@ def test_it_imports_no_beam(tmp_path):
     )
     arguments = ["stream", *on_folders(tmp_path), *SETTINGS, TO_THE_END]
     subprocess.run([sys.executable, "-c", script, *arguments], check=True)
+
+
+def test_a_join_that_fails_is_reported(tmp_path, capsys):
+    decisions, losses = make_log(100)
+    put_log(
+        tmp_path, decisions, [row | {"decision_id": row["decision_id"] + "?"} for row in losses]
+    )
+    assert stream(*on_folders(tmp_path), *SETTINGS, TO_THE_END) == 0
+    (problem,) = streams.summary(tmp_path / "out")["problems"]
+    assert "matched no decision" in problem
+    assert capsys.readouterr().err.count("matched no decision") == 1
+
+
+def test_filtered_events_whose_clicks_name_no_learner(tmp_path):
+    decisions, losses = make_log(100)
+    clicks = [{"type": "click", "id": r["decision_id"], "at": r["event_time"]} for r in losses]
+    streams.put(tmp_path / "views/0.jsonl", decisions)
+    streams.put(tmp_path / "events/0.jsonl", [*clicks, clicks[0] | {"type": "scroll"}])
+    options = [f"--decisions={tmp_path / 'views'}", f"--losses={tmp_path / 'events/*.jsonl'}"]
+    options += ["--losses-where=type = 'click'", "--field=reward=1", "--window=20"]
+    options += ["--field=losses.decision_id=id", "--field=losses.event_time=at"]
+    assert main(["replay", *options, f"--output={tmp_path / 'replay'}"]) == 0
+    assert stream(*options, f"--output={tmp_path / 'out'}", TO_THE_END) == 0
+    compare.assert_same_slots(*(read_output(tmp_path / n, "slots") for n in ("out", "replay")))
+    counts = [streams.summary(tmp_path / name)["losses"] for name in ("out", "replay")]
+    assert counts[0] == counts[1] and counts[0]["filtered"] == 1
+
+
+def test_a_contextual_learner_goes_on_from_its_checkpoint(tmp_path):
+    whole, *parts = halves()
+    for number, row in enumerate(whole[0]):
+        row |= {"context": {"hour": number % 24}, "candidates": list("abcd")}
+    for number, part in enumerate(parts):
+        put_log(tmp_path, *part, name=number)
+        assert stream(*on_folders(tmp_path), *SETTINGS, "--learner=contextual", TO_THE_END) == 0
+    engine = Engine(streams.Config(window=20, missing=1, publish_every=10, learner="contextual"))
+    engine.advance(*whole)
+    offer = {"arms": list("abcd"), "context": {"hour": 3}}
+    for row in engine.policies().to_pylist():
+        found = load_policies(tmp_path / "out")[row["learner_id"]].probabilities_for(**offer)
+        assert found == pytest.approx(Policy.from_record(row).probabilities_for(**offer))

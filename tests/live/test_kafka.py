@@ -8,7 +8,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import pytest
-from delayed_ops.pipelines.live import publishing
+from delayed_ops.pipelines.live import loop
 
 from delayed_ops import Config, Engine
 from delayed_ops.io.outputs import read_output
@@ -108,7 +108,7 @@ def test_a_quiet_learners_large_policy_is_published_at_the_start_and_again(
     engine.advance([decision("d", 0, arms[0])], [loss("d", 1)])
     engine.save(tmp_path / "state")
     assert len(json.dumps(engine.policies()["arms"].to_pylist())) > 1_200_000
-    monkeypatch.setattr(publishing, "REPEAT_SECONDS", 0.5)
+    monkeypatch.setattr(loop, "_BETWEEN_REPEATS", 0.5)
     with streams.in_background(*on_kafka(broker, tmp_path), f"--start-from={tmp_path / 'state'}"):
         wait_for(lambda: len(broker.messages("policies")) >= 4)
     assert served(broker).of("shop").arms == tuple(arms)
