@@ -41,7 +41,7 @@ class _OutputsByName(dict[str, beam.PCollection]):
             raise AttributeError(name)
         return self[name]
 
-    def __or__(self, transform: Any) -> Any:  # type: ignore[override]
+    def __or__(self, transform: Any) -> Any:
         return self.slots | transform
 
 

@@ -187,8 +187,8 @@ class _Read(DoFn):
                 return
 
     def _decoded(self, progress: _Progress) -> Iterator[Batch]:
-        taken = sorted(progress.take(), key=Message.partition)
-        for partition, group in groupby(taken, Message.partition):
+        partition_of: Any = Message.partition
+        for partition, group in groupby(sorted(progress.take(), key=partition_of), partition_of):
             messages = list(group)
             locate = partial(_locate, self._topic.name, messages)
             batch = self._reading.decode(list(map(Message.value, messages)), locate)
