@@ -70,7 +70,8 @@ def by_key_group(key_groups: int, kind: str, table: pa.Table) -> Iterator[Messag
     starts = np.cumsum(sizes) - sizes
     for group in np.flatnonzero(sizes).tolist():
         rows = trimmed(table.slice(starts[group], sizes[group]))
-        header = {"earliest": int(times[starts[group]]), "unnamed": bool(unnamed(rows).any())}
+        is_unnamed = kind == "unnamed_loss" or bool(unnamed(rows).any())  # The first is a state's.
+        header = {"earliest": int(times[starts[group]]), "unnamed": is_unnamed}
         for part in codec.bounded(rows):
             yield str(group), codec.pack(kind, part, **header)
 
