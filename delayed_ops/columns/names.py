@@ -115,6 +115,8 @@ def missing_columns(missing: list[str], there: str, kind: Kind, layout: Layout) 
     advice = f"Name the right one with --field {missing[0]}=COLUMN"
     if missing[0] in ("loss", "reward"):
         advice += ", or give --field reward=1 where each row is a success, such as a click"
+    if "_label_cost" in there:
+        advice = "For a log of Personalizer or Vowpal Wabbit, give --input-format dsjson"
     return InputError(
         f"the {INPUT_NAMES[kind]} have no column {', and no '.join(wanted)}."
         f" The columns there are: {there}. {advice}"

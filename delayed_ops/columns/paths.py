@@ -39,7 +39,9 @@ class Found(NamedTuple):
 
 def look_up(columns: Mapping[str, Column], name: str) -> Found | None:
     """None where the columns' types show that no row can have it."""
-    return _follow(name, lambda step: _one_of(columns, step))
+    if isinstance(column := columns.get(name), pa.Array) and column.type != JSON:
+        return Found(column)
+    return _follow(name, partial(_one_of, columns))
 
 
 @lru_cache(maxsize=4096)

@@ -72,6 +72,8 @@ class Finder:
         self.doubts: dict[str, str] = {}
 
     def ours(self, name: str) -> Found | None:
+        if not self._renames:
+            return look_up(self.raw.columns, name)
         options = {t: found for t in self._renames.get(name, ()) if (found := self.theirs(t))}
         present = [theirs for theirs, found in options.items() if not found.is_empty]
         if self._strict and len(present) > 1 and options[present[0]].absent is None:
@@ -173,7 +175,10 @@ def converted(raw: Raw, needs: Needs, layout: Layout, strict: bool) -> Batch:
     found = {name: there for name in needs.used if (there := finder.ours(name))}
     if needs.kind == "loss":
         _check_outcome(finder, needs, found.get(needs.outcome))
-    columns = {"learner_id": labelled(np.zeros(raw.size, np.int32), pa.repeat(DEFAULT_LEARNER, 1))}
+    columns = {}
+    if "learner_id" not in found:
+        default = pa.repeat(DEFAULT_LEARNER, 1)
+        columns["learner_id"] = labelled(np.zeros(raw.size, np.int32), default)
     for name, (column, _) in found.items():
         can_join = needs.kind == "loss" and needs.joined and "decision_id" in columns
         spared = ~nulls(columns["decision_id"]) if can_join and name in _OF_ANONYMOUS else None

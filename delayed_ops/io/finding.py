@@ -50,7 +50,9 @@ def _expand(pattern: str) -> list[InputFile]:
         pattern = escape(pattern) if os.path.isdir(pattern) else pattern
     if not pattern.endswith("/"):
         found = _match(pattern)
-    return _current(found or _match(inside(pattern, "**")))
+    if not found or re.search(r"(?<!\*)\*$", pattern):  # `logs/*` may match files and folders.
+        found += _match(inside(pattern, "**"))
+    return _current(found)
 
 
 def _match(pattern: str) -> list[InputFile]:

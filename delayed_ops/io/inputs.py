@@ -9,7 +9,7 @@ import pyarrow as pa
 from delayed_ops.columns.expressions import Expression, condition_in, expression_in
 from delayed_ops.columns.layout import AS_NAMED, INPUT_NAMES, OUR_COLUMNS, Layout
 from delayed_ops.columns.names import Needs, Sought, listed, sought
-from delayed_ops.columns.paths import look_up, spellings
+from delayed_ops.columns.paths import look_up
 from delayed_ops.columns.raw import Finder, Raw, check_columns, to_batch
 from delayed_ops.config import Config
 from delayed_ops.errors import InputError
@@ -72,12 +72,6 @@ def column_names(file: InputFile, layout: Layout = AS_NAMED, kind: Kind = "loss"
         if kind == "loss" and parts and not {"loss", "reward"}.intersection(names):
             deeper = names_in(_deeper(sample, parts, wanted, layout))
             names += [name for name in deeper if name in ("loss", "reward")]
-        # A path into a map or JSON may end nowhere in later rows, which then name no learner.
-        for path in layout.renames(kind).get("learner_id", ()) if kind == "loss" else ():
-            found = Finder(sample, kind, layout).theirs(path)
-            is_open = found and (found.absent is not None or sample.form == "json")
-            if is_open and not spellings(sample.columns, path):
-                return [name for name in names if name != "learner_id"]
     return names
 
 

@@ -95,7 +95,7 @@ def test_finding_files(tmp_path):
 
     assert found(".logs [1]") == found(".logs*/") == ["README", "_day=2/b.CSV.gz", "a.avro"]
     assert found(".logs*/**.gz") == found(".logs*/**/*.gz") == ["_day=2/b.CSV.gz"]
-    assert found(".logs*/*") == ["README", "a.avro"]
+    assert found(".logs*/*") == ["README", "_day=2/b.CSV.gz", "a.avro"]
     assert found(".logs*/_temp*/*") == ["_temporary/c.avro"]
     assert found(".logs [1]/a.avro", "link.avro", "./link.avro") == ["a.avro"]
     with pytest.raises(InputError, match=r"no file matches .*\.orc"):

@@ -87,13 +87,6 @@ def test_times_and_ids_can_be_worked_out(events):
     assert (first["event_time"], first["decision_id"]) == (START + timedelta(hours=1), "click007")
 
 
-def test_losses_that_may_lack_a_learner_do_not_promise_one(tmp_path):
-    for form in ("parquet", "jsonl"):
-        [file] = inputs.find_files([write_log(tmp_path / f"log.{form}", EVENTS[:2])])
-        assert "learner_id" in inputs.column_names(file, Layout({"learner_id": "name"}))
-        assert "learner_id" not in inputs.column_names(file, Layout({"learner_id": "props.rank"}))
-
-
 def test_null_takes_a_column_away(events):
     table = events(fields={"loss": "0", "learner_id": "name", "losses.learner_id": "NULL"}).table
     assert table[UNNAMED].to_pylist() == [True] * 3
