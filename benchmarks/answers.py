@@ -160,7 +160,7 @@ def check_against_obp(folder: Path, path: Path, python: str, seed: int) -> tuple
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=["tests", "coverage"])
-    parser.add_argument("--repetitions", type=int, default=200)
+    parser.add_argument("--scale", type=int, default=1, help="multiplies the repetitions")
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--uci", type=Path, default=UCI)
     parser.add_argument("--obp-python", default=sys.executable)
@@ -174,9 +174,10 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as place:
                 folder = Path(place)
                 if kind == "tests":
-                    found = check_test(TESTS[job].run(folder, args.repetitions, seed), TESTS[job])
+                    repetitions = args.scale * (100 if name.startswith("A/A") else 200)
+                    found = check_test(TESTS[job].run(folder, repetitions, seed), TESTS[job])
                 elif kind == "coverage":
-                    found = check_coverage(folder, name, args.repetitions, 2000, seed, args.uci)
+                    found = check_coverage(folder, name, args.scale * 200, 2000, seed, args.uci)
                 else:
                     found = check_against_obp(folder, job, args.obp_python, seed)
             print(f"| {name} | {' | '.join(f'{value:.15g}' for value in found)} |", flush=True)

@@ -56,6 +56,29 @@ def test_the_size_of_the_batches_changes_nothing(long_run, monkeypatch):
     assert answers(long_run) == pytest.approx(whole)
 
 
+@pytest.mark.parametrize("late", [False, True], ids=["on time", "with a late file"])
+def test_a_chain_of_runs(long_run, tmp_path, late):
+    def night_of(row):
+        return 2 if late and "loss" in row and 700 < row["t"] < 800 else min(row["t"] // 500, 2)
+
+    folders = []
+    for night, format in enumerate(["parquet", "jsonl", "parquet"]):
+        rows = [[row for row in rows if night_of(row) == night] for rows in random_log()]
+        options = ["--resume", folders[-1]] if folders else RANDOM_OPTIONS
+        folders.append(replayed(tmp_path / str(night), *rows, *options, f"--format={format}"))
+    assert answers(folders[-1]) == pytest.approx(answers(long_run))
+    chain, whole = report(folders[-1]), report(long_run)
+    for name in ("answer", "timeline", "delays"):
+        assert section(chain, name) == section(whole, name)
+    counts = json.loads((long_run / "summary.json").read_text())["decisions"]
+    assert "decisions {applied} {pending} {rejected}".format(**counts) in words(chain)
+
+    shutil.rmtree(folders[0])
+    evaluation = Evaluator(Run(folders[-1])).evaluate()
+    assert any("is gone" in note for note in evaluation.notes)
+    assert all(row["earlier_run"] for row in evaluation.learners["left_out"].to_pylist())
+
+
 def test_a_stream_that_wrote_rows_twice(tmp_path, monkeypatch):
     hold_few_rows(monkeypatch)
     replay = replayed(tmp_path, *random_log(), *RANDOM_OPTIONS, "--release=close")

@@ -50,8 +50,21 @@ def both(high: Array, low: Array) -> Array:
     return high.astype(np.int64) << 32 | low
 
 
-def places_in(keys: Array, known: Array) -> Array:
-    return codes_in(arrow(keys), arrow(known))
+def places_of(high: Array, low: Array, known_high: Array, known_low: Array) -> Array:
+    """The place of each two codes among the known twos, or -1. A `low` of -1 is never known."""
+    height = int(max(high.max(initial=0), known_high.max(initial=0))) + 1
+    width = int(max(low.max(initial=0), known_low.max(initial=0))) + 2
+    if height * width > 4 * (len(high) + len(known_high)):
+        return codes_in(arrow(both(high, low)), arrow(both(known_high, known_low)))
+    grid = np.full(height * width, -1, np.int32)  # several times as fast as a hash table
+    grid[known_high * np.int64(width) + known_low] = np.arange(len(known_high))
+    return grid[high * np.int64(width) + low]
+
+
+def distinct(values: Array) -> Array:
+    """As `np.unique`, which takes many times as long over whole numbers."""
+    values = np.sort(values)
+    return values[starts_of(values)]
 
 
 def starts_of(keys: Array) -> Array:

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow.compute as pc
 from scipy.special import ndtri
 
-from delayed_ops.evaluation.codes import LOW_BITS, both, places_in, starts_of
+from delayed_ops.evaluation.codes import LOW_BITS, both, codes_in, starts_of
 from delayed_ops.evaluation.estimates import SMALLEST_CHANCE
 from delayed_ops.evaluation.slots import Slots, Stretch
 from delayed_ops.tables.arrays import Array, arrow, numbers
@@ -154,9 +154,9 @@ class LiftSums:
         self._keys, self._cells = self._keys[~done], self._cells[:, ~done]
         pairs = (keys & LOW_BITS) >> 1
         controls = self._controls[self._slots.pair_learner[pairs]]
-        theirs = cells[:, places_in(both(keys >> 32, 2 * controls), keys)]
+        theirs = cells[:, codes_in(arrow(both(keys >> 32, 2 * controls)), arrow(keys))]
         if (keys & 1).any():
-            theirs += cells[:, places_in(keys | 1, keys)]
+            theirs += cells[:, codes_in(arrow(keys | 1), arrow(keys))]
         met = np.flatnonzero((keys & 1 == 0) & (pairs != controls) & (theirs[0] > 0))
         n, p, a, a_values, a2, a2_squares, a3 = cells[:, met]
         m, q, c, c_values, c2, c2_squares, c3 = theirs[:, met]

@@ -21,6 +21,8 @@ class ArmMeans:
         prior = _SHRINKING * self._of_learners[:, slots.pair_learner]
         self.of_pairs = (sums + prior) / (counts + _SHRINKING)  # by fold and pair
 
-    def of(self, fold: int, learners: Array, pairs: Array) -> Array:
-        """A pair of -1, an arm without slots, gets its learner's mean."""
-        return np.where(pairs >= 0, self.of_pairs[fold, pairs], self._of_learners[fold, learners])
+    def of(self, learners: Array, pairs: Array) -> Array:
+        """By fold. A pair of -1, an arm without slots, gets its learner's mean."""
+        means, unknown = self.of_pairs.take(pairs, axis=1), np.flatnonzero(pairs < 0)
+        means[:, unknown] = self._of_learners[:, learners[unknown]]
+        return means

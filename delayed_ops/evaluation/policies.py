@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 from delayed_ops.evaluation.codes import (
     both,
     codes_in,
+    distinct,
     lengths_of,
     owners_of,
-    places_in,
+    places_of,
     starts_of,
 )
 from delayed_ops.evaluation.slots import Slots
@@ -31,26 +32,13 @@ class Published:
 
     def __init__(self, table: pa.Table, slots: Slots) -> None:
         self.table, self._slots = table, slots
-        self.learners, self._times = numbers(table["learner"]), numbers(table["time"])
+        self.learners = numbers(table["learner"])
         self.rows, self.arms = owners_of(table["arms"]), numbers(pc.list_flatten(table["arms"]))
         self._probabilities = numbers(pc.list_flatten(table["probabilities"]))
 
-    def latest_before(self, learners: Array, times: Array) -> Array:
-        """The row of the learner's last tick strictly before each time, or -1."""
-        ticks = np.unique(self._times)
-        keys = both(self.learners, np.searchsorted(ticks, self._times))
-        order = np.append(-1, np.argsort(keys, kind="stable"))
-        wanted = both(learners, np.searchsorted(ticks, times))
-        rows = order[np.searchsorted(keys[order[1:]], wanted)]
-        return np.where(np.append(self.learners, -1)[rows] == learners, rows, -1)
-
-    def newest(self) -> pa.Table:
-        learners = np.unique(self.learners)
-        return self.table.take(arrow(self.latest_before(learners, np.full(len(learners), NEVER))))
-
     def entries(self, rows: Array, arms: Array) -> Array:
         """-1 where the row does not have the arm."""
-        return places_in(both(rows, arms), both(self.rows, self.arms))
+        return places_of(rows, arms, self.rows, self.arms)
 
     def among_all(self) -> Array:
         """The chance of each entry, where a policy's own arms are the ones on offer."""
@@ -107,27 +95,48 @@ class Timeline:
         self._slots = slots
         columns = ["learner_id", "arms", "probabilities", "min_share", *["model"] * with_models]
         self._stretches = in_time_order(map(self._coded, slots.run.policies(columns)))
-        self._current: Published | None = None
-        self._until = BEFORE_ALL  # `_current` has what is in force up to and including this time
+        self._held: pa.Table | None = None
+        self._until = BEFORE_ALL  # `_held` has what is in force up to and including this time
 
     def in_force(self, learners: Array, times: Array) -> Iterator[tuple[Published, Array, Array]]:
         """Give policies, the slots that they were in force for, and the row for each of these.
 
-        A later call must have later times.
+        The slots are sorted by learner and time, and those of a later call are later.
         """
         waiting = np.arange(len(times))
         while True:
             due = times[waiting] <= self._until
-            if self._current and due.any():
-                rows = self._current.latest_before(learners[waiting[due]], times[waiting[due]])
-                if (rows >= 0).any():
-                    yield self._current, waiting[due][rows >= 0], rows[rows >= 0]
-            if not len(waiting := waiting[~due]):
+            at, waiting = waiting[due], waiting[~due]
+            if self._held and len(at):
+                rows = self._latest_before(learners[at], times[at])
+                at, rows = at[rows >= 0], rows[rows >= 0]
+                if len(at):
+                    starts = starts_of(rows)
+                    used = Published(self._held.take(arrow(rows[starts])), self._slots)
+                    yield used, at, np.arange(len(starts)).repeat(np.diff(starts, append=len(at)))
+            if not len(waiting):
                 return
             table, self._until = next(self._stretches, (None, NEVER))
             if table is not None:
-                held = [self._current.newest()] if self._current else []
-                self._current = Published(concat([*held, table]), self._slots)
+                self._hold(table)
+
+    def _hold(self, table: pa.Table) -> None:
+        """With each learner's newest policy from before it."""
+        if self._held:
+            newest = self._order[np.diff(self._keys >> 32, append=-1) != 0]
+            table = concat([self._held.take(arrow(newest)), table]).combine_chunks()
+        self._held, times = table, numbers(table["time"])
+        self._ticks = distinct(times)
+        keys = both(numbers(table["learner"]), np.searchsorted(self._ticks, times))
+        self._order: Array = np.argsort(keys, kind="stable")
+        self._keys: Array = keys[self._order]
+
+    def _latest_before(self, learners: Array, times: Array) -> Array:
+        """The row of the learner's last tick strictly before each time, or -1."""
+        found = np.searchsorted(self._keys, both(learners, np.searchsorted(self._ticks, times))) - 1
+        return np.where(
+            (found >= 0) & (self._keys[found] >> 32 == learners), self._order[found], -1
+        )
 
     def _coded(self, table: pa.Table) -> pa.Table:
         learners = codes_in(table["learner_id"], self._slots.learners.values)

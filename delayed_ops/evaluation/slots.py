@@ -14,8 +14,10 @@ from delayed_ops.evaluation.codes import (
     Codes,
     both,
     codes_in,
+    distinct,
     lengths_of,
     owners_of,
+    places_of,
     rows_to_show,
     some_of,
     starts_of,
@@ -107,14 +109,14 @@ class Slots:
 
     def pairs_of(self, learners: Array, arms: Array) -> Array:
         """-1 where the learner does not have the arm."""
-        return codes_in(arrow(both(learners, arms)), self._pairs.values)
+        return places_of(learners, arms, self.pair_learner, self.pair_arm)
 
     def pairs_named(self, arm: str, required: bool = True) -> Array:
         """Each learner's pair with this arm, or -1."""
         everyone = np.arange(len(self.learners))
         pairs = self.pairs_of(everyone, codes_in(pa.array([arm]), self.arms.values))
         if required and len(self.pair_arm) and pairs.max() < 0:
-            names = self.arms.values.take(arrow(np.unique(self.pair_arm))).sort()
+            names = self.arms.values.take(arrow(distinct(self.pair_arm))).sort()
             raise SettingsError(f"no learner has the arm {arm!r}. The arms: {some_of(names)}")
         return pairs
 
@@ -169,8 +171,7 @@ class Slots:
         listing = slots[starts_of(slots)]
         self.has_candidates |= len(listing) > 0
         offers = both(slots, self._add_pairs(learners[slots], arms))
-        offers = np.sort(np.append(offers, both(listing, served[listing])))
-        offers = offers[starts_of(offers)]
+        offers = distinct(np.append(offers, both(listing, served[listing])))
         return lists(np.bincount(offers >> 32, minlength=len(names)), arrow(offers.astype("i4")))
 
     def _add_pairs(self, learners: Array, arms: Array) -> Array:

@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from delayed_ops.errors import InputError, SettingsError
-from delayed_ops.evaluation.codes import both
+from delayed_ops.evaluation.codes import both, distinct
 from delayed_ops.evaluation.outcome_model import ArmMeans
 from delayed_ops.evaluation.policies import Timeline
-from delayed_ops.evaluation.slots import FOLDS, Slots, Stretch
+from delayed_ops.evaluation.slots import Slots, Stretch
 from delayed_ops.serving.choice import as_name
 from delayed_ops.tables.arrays import Array, arrow, numbers, ranges, whole
 from delayed_ops.times import BEFORE_ALL
@@ -240,7 +240,7 @@ class _Learned(Target):
                 chance[own] = np.append(chances, 0)[entries]
                 holders = published.learners[published.rows]
                 held = self.slots.pairs_of(holders, published.arms)
-                values = [chances * self.means.of(fold, holders, held) for fold in range(FOLDS)]
+                values = chances * self.means.of(holders, held)
                 sums = [np.bincount(published.rows, v, len(published.table)) for v in values]
                 expected[own] = np.array(sums)[folds[own], rows]
         early = np.isnan(chance) & ~self.slots.lacks_start[learners]
@@ -254,7 +254,7 @@ class _Learned(Target):
         slots, (chance, expected, predicted) = self.slots, self._uniform.choices(stretch)
         if slots.run.settings["arms"]:
             return chance, expected
-        debuts = np.append(BEFORE_ALL, np.unique(slots.debuts))
+        debuts = np.append(BEFORE_ALL, distinct(slots.debuts))
         keys = both(slots.pair_learner, np.searchsorted(debuts, slots.debuts))
         order, learners, times = np.argsort(keys), stretch["learner"], stretch["time"]
         first = (np.cumsum(slots.arm_counts) - slots.arm_counts)[learners]

@@ -4,6 +4,7 @@ import json
 import os
 from contextlib import suppress
 from datetime import datetime
+from json.encoder import encode_basestring_ascii
 
 import numpy as np
 import pyarrow as pa
@@ -65,11 +66,12 @@ def read_latest(folder: str) -> bytes:
         return read_file(folder, LATEST_POLICIES)
     if not (paths := parts_in(folder, "policies")):
         raise InputError(f"{folder} holds no policies: it is not the --output of a run")
-    finals, ticks = LatestPolicies(folder), LatestPolicies(folder)
+    # A running stream has no final rows.
+    ended = any(pc.any(rows["final"]).as_py() for rows in scan(paths, "policies", ["final"]))
+    latest = LatestPolicies(folder)
     for rows in scan(paths, "policies", arrow_schema("policies").names):
-        finals.add(rows.filter(rows["final"]))
-        ticks.add(rows)
-    return finals.data or ticks.data  # a running stream has no final rows
+        latest.add(rows.filter(rows["final"]) if ended else rows)
+    return latest.data
 
 
 def _newest(rows: pa.Table) -> pa.Table:
@@ -101,7 +103,7 @@ def _json(values: pa.Array) -> pa.Array:
         text = values.cast(_TEXT)
     else:
         coded = values.cast(_TEXT).dictionary_encode()
-        quoted = pa.array(map(json.dumps, coded.dictionary.to_pylist()), _TEXT)
+        quoted = pa.array(map(encode_basestring_ascii, coded.dictionary.to_pylist()), _TEXT)
         text = quoted.take(coded.indices)
     return text.fill_null("null")
 

@@ -4,14 +4,12 @@ import argparse
 import sys
 import textwrap
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import TYPE_CHECKING
 
 from delayed_ops.pipelines.options.answers import (
     SHOWN_LEARNERS,
     add_run_arguments,
     evaluator_from,
-    json_members,
     print_json,
 )
 
@@ -35,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         print(in_words(evaluator, args.control, args.show))
         return 0
     comparison = evaluator.compare(args.control, args.show)
-    print_json(_members(comparison), comparison.notes)
+    print_json(comparison.learners, comparison.notes, comparison.arms)
     if misfits := _misfits(comparison):
         print(f"delayed-ops: warning: {misfits}", file=sys.stderr)
     return 0
@@ -103,10 +101,3 @@ def _misfits(comparison: "Comparison") -> str:
         "The arms' counts do not fit their logged probabilities in "
         f"{len(misfits):,} of {len(names):,} learners, such as {misfits[0]!r}."
     )
-
-
-def _members(comparison: "Comparison") -> Iterator[str]:
-    arms = json_members(comparison.arms.drop_columns("learner_id"), "arm")
-    learners = json_members(comparison.learners, "learner_id")
-    for learner, count in zip(learners, comparison.learners["arm_count"].to_pylist(), strict=True):
-        yield f'{learner[:-1]},"arms":{{{",".join(islice(arms, count))}}}}}'

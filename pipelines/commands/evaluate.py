@@ -9,7 +9,6 @@ from delayed_ops.pipelines.options.answers import (
     SHOWN_LEARNERS,
     add_run_arguments,
     evaluator_from,
-    json_members,
     print_json,
 )
 
@@ -34,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
     evaluator = evaluator_from(args)
     evaluation = evaluator.evaluate(args.target, args.show if args.json else None, args.control)
     if args.json:
-        print_json(json_members(evaluation.learners, "learner_id"), evaluation.notes)
+        print_json(evaluation.learners, evaluation.notes)
     else:
         print(_in_words(evaluator, evaluation, args.target, args.show))
     return 0

@@ -2,8 +2,8 @@
 
 import argparse
 import json
+import re
 import sys
-from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 from delayed_ops.pipelines.options.settings import moment
@@ -42,19 +42,26 @@ def evaluator_from(args: argparse.Namespace) -> "Evaluator":
     return Evaluator(run, args.clipped)
 
 
-def json_members(table: "pa.Table", key: str) -> Iterator[str]:
-    """`"key": {the other columns}` for each row."""
-    import polars  # several times as fast as `json` over many numbers
+def print_json(learners: "pa.Table", notes: list[str], arms: "pa.Table | None" = None) -> None:
+    """`{learner_id: {its other columns, "arms": {arm: {...}}}}`."""
+    import polars as pl  # many times as fast as `json` over many numbers
 
-    # Its text may hold characters that end a line, or steer a terminal.
-    text = polars.DataFrame(table.drop_columns(key)).write_ndjson()
-    bodies = (
-        body if body.isprintable() else json.dumps(json.loads(body)) for body in text.split("\n")
-    )
-    return map("{}: {}".format, map(json.dumps, table[key].to_pylist()), bodies)
+    from delayed_ops.tables.arrays import lists
 
+    def members(table: "pa.Table", key: str) -> pl.Series:
+        name = pl.struct(k=key).struct.json_encode().str.slice(len('{"k":')).str.strip_suffix("}")
+        body = pl.struct(pl.exclude("learner_id", key)).struct.json_encode()
+        return pl.DataFrame(table).select(name + ": " + body).to_series()
 
-def print_json(members: Iterable[str], notes: list[str]) -> None:
-    print("{" + ",".join(map("\n  {}".format, members)) + "\n}")
+    lines = members(learners, "learner_id")
+    if arms is not None:
+        counts = pl.Series(learners["arm_count"])
+        own = members(arms, "arm").to_arrow()
+        joined = pl.Series(lists(counts.to_numpy(), own)).list.join(",")
+        lines = lines.str.strip_suffix("}") + ',"arms":{' + joined + "}}"
+    text = ("\n  " + lines).str.join(",").item()
+    if not text.isascii() or "\x7f" in text:  # so that no name can steer a terminal
+        text = re.sub(r"[^\x00-\x7e]+", lambda found: json.dumps(found[0])[1:-1], text)
+    print("{", text, "\n}", sep="")
     for note in notes:
         print(f"delayed-ops: note: {printable(note)}", file=sys.stderr)
