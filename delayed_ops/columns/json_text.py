@@ -12,8 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from delayed_ops.columns.sql import query, quoted
-from delayed_ops.tables.arrays import Array, arrow, numbers
+from delayed_ops.columns.sql import SqlError, query, quoted
+from delayed_ops.tables.arrays import Array, arrow, nulls, numbers
 
 JSON = pa.json_()
 _KINDS = np.zeros(256, np.uint8)  # of a value, by its first byte
@@ -42,14 +42,29 @@ def keys_of(text: pa.Array) -> list[str]:
 
 
 def members(text: pa.Array, keys: Sequence[str]) -> tuple[dict[str, pa.Array], Array]:
-    """A column for each key, and which rows are JSON objects."""
+    """A column for each key, and which rows are JSON objects. `text` comes from `in_braces`."""
     pointers = [quoted("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys or [""]]
-    is_object, *values = query(
-        f"SELECT v IS NOT NULL {''.join(f', v[{at + 1}]' for at in range(len(keys)))} FROM (SELECT"
-        f" CASE WHEN json_valid(j) THEN json_extract(j, [{', '.join(pointers)}]) END AS v FROM t)",
-        j=where(text, pc.starts_with(pc.ascii_ltrim_whitespace(text), "{")),
-    )
-    return dict(zip(keys, map(marked, values), strict=True)), numbers(is_object)
+    found = f"json_extract(j, [{', '.join(pointers)}])"
+    try:
+        [lists] = query(f"SELECT {found} FROM t", j=text)
+    except SqlError:  # Checking first would take half as long again.
+        [lists] = query(f"SELECT CASE WHEN json_valid(j) THEN {found} END FROM t", j=text)
+    is_object, starts = ~nulls(lists), numbers(lists.offsets)[:-1]
+    columns = (lists.values.take(arrow(starts + at, valid=is_object)) for at in range(len(keys)))
+    return dict(zip(keys, map(marked, columns), strict=True)), is_object
+
+
+def in_braces(text: pa.Array) -> pa.Array:
+    """Null for what is plainly no object, such as most lines that were cut short."""
+    bare = pc.ascii_trim_whitespace(text)
+    return where(bare, pc.and_(pc.starts_with(bare, "{"), pc.ends_with(bare, "}")))
+
+
+def most_keys(text: pa.Array) -> int:
+    """No fewer than there are, at any depth: each has a colon after its quote or a space."""
+    ends, data = text_bytes(text)
+    data = data[ends[0] : ends[-1]]
+    return int(np.count_nonzero((data[1:] == ord(":")) & (data[:-1] <= ord('"'))))
 
 
 def entries(text: pa.Array) -> pa.Array:

@@ -161,6 +161,7 @@ def _entry(lists: pa.Array, key: str) -> Found | None:
 def _json_members(text: pa.Array) -> Callable[[str], Found | None]:
     is_list = pc.starts_with(pc.ascii_ltrim_whitespace(text), "[")
     entries = json_text.entries(text) if is_list.true_count else None
+    text = json_text.in_braces(text)
     keys = json_text.keys_of(text) if is_list.false_count else []
 
     def member(key: str) -> Found:

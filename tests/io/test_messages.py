@@ -77,7 +77,8 @@ class TestEachFormat:
         names = MessageDecoder(format, "loss", CONFIG, LAYOUT).column_names(messages)
         assert names == {"decision_id", "event_time", "loss"}
 
-    def test_a_damaged_message_reads_the_same_alone_and_spoils_no_other(self, name):
+    def test_a_damaged_message_reads_the_same_alone_and_spoils_no_other(self, name, monkeypatch):
+        monkeypatch.setattr("delayed_ops.io.formats.json_lines.FEW_ROWS", 1)
         format, (_, bought) = encoded_clicks(name)
         rng, messages = random.Random(name), []
         for _ in range(25):

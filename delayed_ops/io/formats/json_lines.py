@@ -22,6 +22,7 @@ from delayed_ops.io.formats.base import Log, Part, Piece
 from delayed_ops.tables.arrays import whole
 
 FEW_ROWS = 200
+_MOST_FLAT_KEYS = 10
 _SAMPLED_LINES, _SAMPLED_BYTES, _MOST_LINES_WITHOUT_OBJECTS = 20, 1 << 16, 1000
 _BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a\x1e]*")
 _SKIP_VALUE = json.JSONDecoder(parse_int=len, parse_float=len).raw_decode
@@ -88,10 +89,28 @@ def objects(texts: pa.Array, sought: Sought) -> Raw:
     if len(texts) <= FEW_ROWS:
         with suppress(ValueError, TypeError, RecursionError):
             return _few_objects(texts.to_pylist(), sought)
-    columns, is_object = json_text.members(texts, sought.among(json_text.keys_of(texts)))
+    bare = json_text.in_braces(texts)
+    keys = _flat_keys(bare[:_SAMPLED_LINES].drop_null().to_pylist())
+    if keys:  # Counting them can spare a pass over the text to list them.
+        columns, is_object = json_text.members(bare, keys)
+    if not keys or json_text.most_keys(bare) > sum(len(c) - c.null_count for c in columns.values()):
+        wanted = sought.among(json_text.keys_of(bare))
+        if not keys or set(wanted) - set(keys):
+            columns, is_object = json_text.members(bare, wanted)
+    columns = {key: columns[key] for key in sought.among(sorted(columns))}
     rows = np.flatnonzero(~is_object)
     problems = dict(zip(rows.tolist(), map(_fault, texts.take(rows).to_pylist()), strict=True))
     return Raw(columns, len(texts), None, problems, "json")
+
+
+def _flat_keys(texts: list[str]) -> list[str]:
+    """The keys of these objects, if they are few and nothing is nested."""
+    with suppress(ValueError, RecursionError):
+        found = {key: value for text in texts for key, value in json.loads(text).items()}
+        is_flat = not any(isinstance(value, dict | list) for value in found.values())
+        if is_flat and len(found) <= _MOST_FLAT_KEYS and all(map(str.isprintable, found)):
+            return list(found)
+    return []
 
 
 def _few_objects(texts: list[str], sought: Sought) -> Raw:
