@@ -23,7 +23,7 @@ MAGIC = b"Obj\x01"
 MAX_BLOCK_BYTES = 1 << 30  # uncompressed
 MAX_HEADER_BYTES = 16 << 20
 _SYNC_BYTES = 16
-_READ_BYTES = 4 << 20
+_READ_BYTES = 2 << 20
 _LONGEST_PREFIX = 20  # a block's count and size
 _UNPACKING_ERRORS: Any = (
     zlib.error,
@@ -93,10 +93,10 @@ def read_blocks(stream: BinaryIO, header: Header, start: int, stop: int | None) 
         if records < 0 or not 0 <= size <= MAX_BLOCK_BYTES or position + length > end:
             raise InputError(f"it is cut short or damaged in the block at byte {position:,}")
         if at + length > len(data):
-            # To the end of the part and little further, as each byte may be a download.
-            ahead = min(_READ_BYTES, (stop or end) - position + (1 << 16))
-            data = data[at:] + stream.read(max(length, ahead) - (len(data) - at))
-            body, at = body - at, 0
+            # Small blocks are read many at a time, but little is read twice: it may be a download.
+            ahead = min(_READ_BYTES, (stop or end) - position) * (length < _READ_BYTES // 16)
+            stream.seek(position)
+            data, body, at = stream.read(max(length, ahead) + _LONGEST_PREFIX), body - at, 0
         if not data.startswith(header.sync, body + size):
             raise InputError(f"it is damaged: the block at byte {position:,} has no end marker")
         yield Block(records, memoryview(data)[body : body + size])
