@@ -6,7 +6,7 @@ import threading
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +44,15 @@ from delayed_ops.times import BEFORE_ALL
 _SAY_OUTCOME = "say which column the losses have, with --outcome loss|reward"
 
 
+class _StoppedBeforeStart(Exception):
+    pass
+
+
 def run(args: Namespace, formats: Mapping[Kind, MessageFormat], layout: Layout) -> None:
     folder = _output_folder(args.output)
     given: dict[Kind, str] = {"loss": args.losses}
     given |= {"decision": args.decisions} if args.decisions else {}
-    with ExitStack() as stack:
+    with suppress(_StoppedBeforeStart), ExitStack() as stack:
         stack.enter_context(announcing_compilation())
         stop = stack.enter_context(_stopping_on_signals())
         checkpoint = stack.enter_context(open_checkpoint(Path(folder)))
@@ -186,15 +190,15 @@ def _outcome(
                     has = "both a loss and a reward" if seen else "neither a loss nor a reward"
                     raise SettingsError(f"the first losses have {has}: {_SAY_OUTCOME}, or --field")
                 return seen.pop()
-            why = "there is no loss yet"
+            why, is_read = "there is no loss yet", losses.caught_up
         except Unreachable as error:
-            began, why = time.monotonic(), f"{error.args[0]} cannot be reached: {error.args[1]}"
-        if (waited := time.monotonic() - began) > (patience or waited) and losses.caught_up:
-            break
+            why, is_read = f"{error.args[0]} cannot be reached: {error.args[1]}", False
+        if patience is not None and time.monotonic() - began >= patience and is_read:
+            raise SettingsError(f"no loss has come: {_SAY_OUTCOME}")
         if not has_said:
             say(f"waiting to see whether the outcome is loss or reward, as {why}")
         has_said = not stop.wait(0.2)
-    raise SettingsError(f"no loss has come: {_SAY_OUTCOME}")
+    raise _StoppedBeforeStart
 
 
 @contextmanager

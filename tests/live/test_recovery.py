@@ -15,6 +15,7 @@ from delayed_ops.state import codec
 from tests import compare
 from tests.live import streams
 from tests.live.streams import SETTINGS, TO_THE_END, make_log, on_folders, put_log, stream, wait_for
+from tests.logs import loss
 
 
 def in_parts(log, count):
@@ -150,3 +151,34 @@ def test_it_touches_no_folder_of_another_run_and_names_a_damaged_checkpoint(tmp_
     (tmp_path / "out" / checkpoint.CHECKPOINT).write_text("not a database" * 100)
     assert stream(*on_folders(tmp_path), *SETTINGS) == 2
     assert "cannot use the checkpoint" in capsys.readouterr().err
+
+
+def test_a_stop_in_mid_backlog_leaves_a_whole_state(tmp_path, monkeypatch):
+    put_log(tmp_path, *(log := make_log(300)))
+    monkeypatch.setattr(inbox, "_BLOB_ROWS", 16)
+    monkeypatch.setattr(learning, "_STEP_BYTES", 1)
+    commit_if_due = loop.Loop._commit_if_due
+
+    def stop_half_way(running):
+        if running.status.tally.counts["updates"] > 100:
+            running.stop.set()
+        commit_if_due(running)
+
+    monkeypatch.setattr(loop.Loop, "_commit_if_due", stop_half_way)
+    assert stream(*on_folders(tmp_path), *SETTINGS) == 0
+    written = read_output(tmp_path / "out", "slots").to_pylist()
+    rest = Engine.load(tmp_path / "out").advance().slots.to_pylist()
+    assert len(rest) > 100
+    compare.assert_same_slots(written + rest, streams.learned(*log).slots)
+
+
+def test_without_an_outcome_it_waits_for_the_first_loss(tmp_path, capsys):
+    command = [f"--losses={tmp_path / 'losses'}", f"--output={tmp_path / 'out'}", "--lateness=0"]
+    assert stream(*command, TO_THE_END) == 2
+    assert "no loss has come" in capsys.readouterr().err
+    with streams.in_background(*command):
+        wait_for(lambda: "waiting to see" in capsys.readouterr().err)
+    with streams.in_background(*command):
+        streams.put(tmp_path / "losses/0.jsonl", [loss(None, 1, 1, outcome="reward", arm="a")])
+        wait_for(streams.has_slots(tmp_path / "out", 1))
+    assert streams.summary(tmp_path / "out")["settings"]["outcome"] == "reward"

@@ -1,6 +1,7 @@
 """`delayed-ops stream` in one process, against Google's emulator."""
 
 import random
+import socket
 import time
 
 import pytest
@@ -19,7 +20,6 @@ def test_a_kill_loses_no_message_and_doubles_none(pubsub, tmp_path, monkeypatch,
     # With this, the clients neither look for credentials nor go to Google.
     monkeypatch.setenv("PUBSUB_EMULATOR_HOST", pubsub)
     from google.cloud.pubsub import PublisherClient, SubscriberClient
-    from google.cloud.pubsub_v1.subscriber.message import Message
 
     publisher, subscriber = PublisherClient(), SubscriberClient()
     for name in ("decisions", "losses", "policies"):
@@ -36,7 +36,7 @@ def test_a_kill_loses_no_message_and_doubles_none(pubsub, tmp_path, monkeypatch,
         pulled = subscriber.pull(subscription=path, max_messages=999, return_immediately=True)
         return [received.message for received in pulled.received_messages]
 
-    decisions, losses = streams.make_log(600)
+    decisions, losses = streams.make_log(3000)
     output = tmp_path / "out"
     command = [f"--{n}=pubsub://{SUBSCRIPTION.format(n)}" for n in ("decisions", "losses")]
     command += [f"--policies=pubsub://{TOPIC.format('policies')}", f"--output={output}"]
@@ -48,7 +48,7 @@ def test_a_kill_loses_no_message_and_doubles_none(pubsub, tmp_path, monkeypatch,
     publish("decisions", decisions)
     publish("losses", losses[:200])
     with monkeypatch.context() as patch:
-        patch.setattr(Message, "ack", lambda _: None)
+        patch.setattr(SubscriberClient, "acknowledge", lambda *_, **__: None)
         assert streams.stream(*command, "--stop-when-idle=1") == 0
     # Killed while it holds messages that it has not committed.
     with streams.as_process(*command) as child:
@@ -66,3 +66,13 @@ def test_a_kill_loses_no_message_and_doubles_none(pubsub, tmp_path, monkeypatch,
         reader.take(message.attributes["learner_id"].encode(), message.data)
     for row in Engine.load(output).policies().to_pylist():
         assert reader.of(row["learner_id"]).version == row["version"]
+
+
+def test_a_service_that_is_away_is_waited_for(pubsub, tmp_path, monkeypatch, capsys):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("PUBSUB_EMULATOR_HOST", f"127.0.0.1:{closed.getsockname()[1]}")
+        command = [f"--losses=pubsub://{SUBSCRIPTION.format('losses')}", f"--output={tmp_path}"]
+        with streams.in_background(*command, "--outcome=loss", "--stop-when-idle=0") as running:
+            streams.wait_for(lambda: "waiting for projects/live-test" in capsys.readouterr().err)
+            assert not running.done()
