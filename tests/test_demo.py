@@ -43,3 +43,10 @@ def test_it_leaves_other_results_alone(tmp_path, name):
     (tmp_path / name).write_text("mine")
     assert demo(tmp_path) == 2
     assert contents(tmp_path) == {tmp_path / name: b"mine"}
+
+
+def test_the_contextual_demo_beats_random_serving_and_shows_why(tmp_path, capsys):
+    assert main(["demo", "--contextual", "--output", str(tmp_path)]) == 0
+    assert ": better (" in capsys.readouterr().out
+    page = (tmp_path / "report.html").read_text()
+    assert "country = US" in page and "category = " in page

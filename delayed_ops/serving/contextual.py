@@ -1,9 +1,9 @@
 """Scoring candidates by a contextual policy. `families.contextual.state` describes the model."""
 
 import base64
-import math
 import zlib
 from collections.abc import Mapping, Sequence
+from math import asinh, exp, sqrt
 from operator import mul
 from typing import Any, NamedTuple
 
@@ -18,8 +18,9 @@ LAYOUT = 1  # of the model's JSON
 CONSTANT, UNKNOWN, KERNEL = range(3)
 CONSTANT_KEY, NO_SLOT = 1, -1
 FARTHEST = 4.0  # standard deviations, to which a scaled number is clipped
-# An arm that trails the leader by z standard errors has the weight exp(−TAIL·z − z²/2).
-TAIL = 1.5
+# An arm's score is its log-odds plus OPTIMISM standard errors. One that trails the best score by
+# z × SOFTNESS standard errors of the gap has the weight exp(−TAIL·z − z²/2).
+OPTIMISM, SOFTNESS, TAIL = 0.7, 0.3, 1.5
 LEAST_WEIGHT = 1e-5  # so that no probability is 0, and other policies can be evaluated
 _KEPT = 20_000  # candidates
 
@@ -52,7 +53,7 @@ class _Side:
         if field % KINDS == NUMBER:
             if known and len(known) > 3:
                 _, slot, centre, width, shift, gain = known
-                x = (math.asinh((value - centre) / width) - shift) * gain
+                x = (asinh((value - centre) / width) - shift) * gain
                 return slot, max(-FARTHEST, min(x, FARTHEST)), NO_SLOT
             if value != 1 or not self._known:
                 return 0, 0.0, NO_SLOT
@@ -110,17 +111,25 @@ class Scorer:
         request = flatten(context) if context else []
         candidates = self._matched(list(map(self._candidate, names, features)), request)
         means, variances = self._effects(request, candidates)
-        scores = [sum(map(mul, c.terms.values(), map(means.get, c.terms))) for c in candidates]
+        optimism, softness = OPTIMISM * self._exploration, SOFTNESS * self._exploration
+        scores, own_variances = [], []
+        for candidate in candidates:
+            mean = variance = 0.0
+            for term, x in candidate.terms.items():
+                mean += x * means[term]
+                variance += x * x * variances[term]
+            scores.append(mean + optimism * sqrt(variance))
+            own_variances.append(variance)
         best = max(scores)
-        leader = candidates[scores.index(best)].terms
-        leaders_variance = sum(x * x * variances[key] for key, x in leader.items())
-        weights = []
-        for score, candidate in zip(scores, candidates, strict=True):
-            variance = leaders_variance  # of the gap, to which a term that both have adds less
-            for key, x in candidate.terms.items():
-                variance += x * (x - 2 * leader.get(key, 0.0)) * variances[key]
-            errors = (best - score) / (self._exploration * math.sqrt(abs(variance) + 1e-12))
-            weights.append(math.exp(-errors * (TAIL + errors / 2)) + LEAST_WEIGHT)
+        at = scores.index(best)
+        leader, weights = candidates[at].terms, []
+        for score, variance, candidate in zip(scores, own_variances, candidates, strict=True):
+            variance += own_variances[at]  # of the gap, to which a term that both have adds less
+            for term, x in candidate.terms.items():
+                if term in leader:
+                    variance -= 2 * x * leader[term] * variances[term]
+            errors = (best - score) / (softness * sqrt(abs(variance) + 1e-12))
+            weights.append(exp(-errors * (TAIL + errors / 2)) + LEAST_WEIGHT)
         total = sum(weights)
         return [weight / total for weight in weights]
 

@@ -163,7 +163,7 @@ def _read(text: Array, row: int, path: int, shape: int, found: _Found, count: in
 
 
 @inlined
-def _peek(text: Array, at: int) -> int:
+def _peek(text: Array, at: int) -> Any:
     return np.int64(text[at]) if at < len(text) else 0
 
 

@@ -27,10 +27,10 @@ _MOST_CONTEXT_NUMBERS, _MOST_ARM_NUMBERS, _MOST_KERNELS = 96, 40, 128
 _FEW_ARMS = 24  # so many get a block each even where they have features
 # A tuning comes when the decisions have grown by this share, and at least this often.
 _GROWTH, _LONGEST_GAP = 0.25, 1 << 15
-_KEPT_AT_TUNING, _KEPT_AT_ALARM = 1.0, 0.3  # of the evidence
+_KEPT_AT_LONGEST_GAP, _KEPT_AT_ALARM = 0.97, 0.3  # of the evidence
 _SHARPNESS = 5.0  # a kernel is exp(−this) at the mean squared distance between contexts
-_PER_KERNEL = 8
-_ROUNDS = 2
+_PER_KERNEL = 8  # decisions
+_BOLDNESS = 1.15  # A filter's means lag behind the data, which would leave the priors too narrow.
 
 
 class Learner:
@@ -51,8 +51,8 @@ class Learner:
         self._make_room(stretch.words[stretch.starts[positions[sizes > 0]]], int(sizes.sum()))
         while len(positions := positions[loop.advance(self.state, work, stretch, positions) :]):
             clock = self.state.clock[0]
-            if clock["shortfall"] > loop.ALARM:
-                clock["shortfall"] = 0
+            if max(clock["fallen"], clock["flattened"]) > loop.ALARM:
+                clock["fallen"] = clock["flattened"] = 0
                 self._reweigh(_KEPT_AT_ALARM, self.state.priors)
             elif clock["decisions"] >= clock["next_tuning"]:
                 self._tune(work)
@@ -141,11 +141,11 @@ class Learner:
         sample = Sample(state.sample[: clock["sample_words"]])
         if len(sample):
             self._revise_terms(sample, work)
-        for number in range(_ROUNDS):
-            self._reweigh(1.0 if number else _KEPT_AT_TUNING, self._better_priors())
+        gap = min(max(int(clock["decisions"] * _GROWTH), 16), _LONGEST_GAP)
+        self._reweigh(1.0, self._better_priors())
+        self._reweigh(_KEPT_AT_LONGEST_GAP if gap == _LONGEST_GAP else 1.0, self._better_priors())
         state.arms["share"] /= 2
 
-        gap = min(max(int(clock["decisions"] * _GROWTH), 16), _LONGEST_GAP)
         clock["next_tuning"] = clock["decisions"] + gap
         clock["sample_stride"] = -(-2 * gap // SAMPLE_ROWS) | 1
         kept = sample.latest(SAMPLE_ROWS - gap // clock["sample_stride"], SAMPLE_WORDS // 2)
@@ -269,7 +269,7 @@ class Learner:
             of_context.groups[:, None] * width + blocks,
             columns * width + of_arms.groups[:, None],
         )
-        means = state.means, of_context.means, of_arms.means
+        means = _BOLDNESS * state.means, of_context.means, of_arms.means
         variances = state.covariances.diagonal(0, 1, 2), of_context.variances, of_arms.variances
         flat = (np.concatenate(parts, axis=None) for parts in (pairs, means, variances))
         return priors.improved(state.priors, *self._kinds(), *flat)

@@ -25,6 +25,9 @@ from delayed_ops.serving.contextual import (
     FARTHEST,
     LEAST_WEIGHT,
     NO_SLOT,
+    OPTIMISM,
+    SOFTNESS,
+    TAIL,
     UNKNOWN,
 )
 from delayed_ops.serving.features import ARM_FIELD, KINDS, MASK, MAX_TEXTS, MIX, NUMBER, ONE
@@ -61,18 +64,14 @@ COUNTS = np.dtype([("plain", "i8"), ("dense", "i8"), ("rare", "i8"), ("stamp", "
 RULES = np.dtype(
     [
         ("silence", "f8"),
-        ("optimism", "f8"),
-        ("tail", "f8"),
-        ("alarm", "f8"),
-        ("drop", "f8"),
         ("exploration", "f8"),
         ("least_share", "f8"),
         ("score", "?"),
     ],
     align=True,
 )
-ALARM = 12.0  # the log of the odds at which outcomes are taken to have changed
-_DROP = 0.3  # in log-odds, that the alarm looks for
+ALARM = 6.0  # the log of the odds at which outcomes are taken to have changed
+_DROP = 0.75  # the factor on the odds that the alarm looks for
 _AGE_EDGES = np.append(0, 1e3 * 1.6 ** np.arange(AGE_BUCKETS))  # in microseconds
 _GOLDEN = (5**0.5 - 1) / 2
 _END, _KIND = (1 << END_BITS) - 1, KINDS - 1
@@ -300,7 +299,9 @@ def choose(state: State, work: Work, words: Array, start: int) -> int:
     leader, rules, total, best = candidates[0], work.rules[0], 0.0, -np.inf
     for number in range(_u(len(candidates))):
         candidate = candidates[number]
-        candidate.chance = candidate.mean + rules.optimism * math.sqrt(abs(candidate.variance))
+        candidate.chance = candidate.mean + OPTIMISM * rules.exploration * math.sqrt(
+            abs(candidate.variance)
+        )
         if candidate.chance > best:
             leader, best = candidate, candidate.chance
     for candidate in candidates:
@@ -310,8 +311,10 @@ def choose(state: State, work: Work, words: Array, start: int) -> int:
             for other in range(_u(leader.start), _u(leader.end)):
                 shared += work.terms[other].x * (term.key == work.terms[other].key)
             variance -= 2 * term.x * shared * term.variance
-        errors = (best - candidate.chance) / (rules.exploration * math.sqrt(abs(variance) + 1e-12))
-        candidate.chance = math.exp(-errors * (rules.tail + errors / 2)) + LEAST_WEIGHT
+        errors = (best - candidate.chance) / (
+            SOFTNESS * rules.exploration * math.sqrt(abs(variance) + 1e-12)
+        )
+        candidate.chance = math.exp(-errors * (TAIL + errors / 2)) + LEAST_WEIGHT
         total += candidate.chance
     for candidate in candidates:
         candidate.chance /= total
@@ -339,6 +342,32 @@ def _lift(work: Work, candidates: Array) -> None:
         candidate.chance = max(candidate.chance * scale, candidate.least)
 
 
+@inlined
+def _watch(clock: Any, expected: float, reward: float, taught: float, weight: float) -> None:
+    """Two CUSUM tests for a change: that rewards have fallen, and that they follow the
+    predictions only half as far from their usual level as they should."""
+    successes, failures = reward - taught, taught - reward
+    if np.isnan(taught):
+        successes, failures, clock.examples = reward, 1 - reward, clock.examples + 1
+        clock.usual += (expected - clock.usual) / min(clock.examples, 1000)
+    lower = _DROP * expected / (1 - expected + _DROP * expected)
+    fall = _log_ratio(lower, expected, successes, failures)
+    flattening = _log_ratio((expected + clock.usual) / 2, expected, successes, failures)
+    clock.fallen = max(clock.fallen + weight * fall, 0)
+    clock.flattened = max(clock.flattened + weight * flattening, 0)
+
+
+@inlined
+def _log_ratio(other: float, expected: float, successes: float, failures: float) -> float:
+    """Of the likelihoods. The cap keeps one surprise from raising the alarm."""
+    ratio = successes * math.log(min(other / (expected + 1e-12), 4)) if successes else 0.0
+    return ratio + (
+        failures * math.log(min((1 + 1e-12 - other) / (1 + 1e-12 - expected), 4))
+        if failures
+        else 0.0
+    )
+
+
 @compiled_in_place
 def teach(state: State, work: Work, words: Array, start: int, reward: float, taught: float) -> None:
     """One step of assumed-density filtering. Where the example was `taught` another reward
@@ -355,9 +384,7 @@ def teach(state: State, work: Work, words: Array, start: int, reward: float, tau
     slope, curvature = weight * flattening * error, weight * curvature * np.isnan(taught)
     clock.squared_error += error**2
     clock.inner_variance += reward * (1 - reward)
-    _DROP = work.rules[0].drop
-    evidence = (-_DROP * weight * error - _DROP**2 / 2 * curvature) * ALARM / work.rules[0].alarm
-    clock.shortfall = max(clock.shortfall + evidence, 0)
+    _watch(clock, expected, reward, taught, weight)
 
     for other in work.rare[: counts.rare]:
         other.row = _claim(state.rare_context, clock, 0, other)
@@ -499,7 +526,11 @@ def needs_tending(state: State) -> bool:
     crowded = 4 * clock.rare_rows[0] > 3 * len(state.rare_context.evidence) or 4 * clock.rare_rows[
         1
     ] > 3 * len(state.rare_arms.evidence)
-    return crowded or clock.decisions >= clock.next_tuning or clock.shortfall > ALARM
+    return (
+        crowded
+        or clock.decisions >= clock.next_tuning
+        or max(clock.fallen, clock.flattened) > ALARM
+    )
 
 
 @compiled_in_place

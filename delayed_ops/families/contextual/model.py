@@ -27,7 +27,6 @@ from delayed_ops.tables.steps import OPENED, Names, Steps
 if TYPE_CHECKING:
     from delayed_ops.config import Config
 
-_USUAL_EXPLORATION = 0.55  # Variances that ignore the ties between blocks are too wide.
 _IN_POLICY = ("clock", "means", "covariances", "rare_context", "rare_arms", "arms")  # and changed
 _BYTES_A_ROW = 64  # of other state, for `size`
 
@@ -197,10 +196,9 @@ def work_for(config: "Config") -> loop.Work:
     settings["silence"] = 1 - config.family.losses(missing, config)
     settings["least_share"] = 0 if isinstance(config.min_share, dict) else config.min_share or 0
     settings["exploration"], settings["score"] = (
-        _USUAL_EXPLORATION * algorithm.exploration,
+        algorithm.exploration,
         algorithm.score,
     )
-    settings["tail"], settings["alarm"], settings["drop"] = 1.5, 12, 0.3
     return loop.Work(
         rules=settings,
         share_arms=np.array(list(map(rules.hashed, by_name)), np.int64),

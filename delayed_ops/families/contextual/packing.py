@@ -105,7 +105,7 @@ def scatter(values: Values, loose: Loose) -> None:
 
 
 @inlined
-def _key(field: int, value: int) -> int:
+def _key(field: int, value: Any) -> int:
     return (field * MIX + value) & MASK
 
 

@@ -14,7 +14,6 @@ _USUAL = np.full((len(KINDS), len(KINDS)), 0.03)
 _USUAL[0] = 4.0, 0.3, 1, 0.05, 0.1, 0.1, 0.3
 _USUAL[2, 1:] = 0.05
 _SPREAD_OF_ALL, _SPREAD_OF_KIND, _SPREAD_OF_FIELD = 1.5, 1.5, 1.0
-_BOLD = 1.0
 _LOWEST, _HIGHEST, _LONGEST_STEP = 1e-5, 30.0, 1.0
 
 
@@ -36,7 +35,7 @@ def improved(
     """
     own = priors.ravel()[pairs]
     settled = 1 - variances / own  # how far the data, and not the prior, fix a weight
-    slope = np.bincount(pairs, _BOLD * means**2 / own - settled, priors.size) / 2
+    slope = np.bincount(pairs, means**2 / own - settled, priors.size) / 2
     precision = np.bincount(pairs, settled**2, priors.size) / 2
     centre = np.log(usual(context_kinds, arm_kinds)).ravel()
     deviation = np.log(priors).ravel() - centre

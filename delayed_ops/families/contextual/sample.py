@@ -30,7 +30,7 @@ class Sample:
     def arms_are_bare(self) -> bool:
         """Whether most have nothing but a name."""
         described = np.isin(self.arms >> 32, [rules.ARM_FIELD, rules.MATCH_FIELD], invert=True)
-        return 2 * np.count_nonzero(described) < len(self)
+        return 2 * int(described.sum()) < len(self)
 
     def latest(self, count: int, most_words: int) -> Array:
         starts = self.starts[-count:]

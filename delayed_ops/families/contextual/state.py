@@ -37,7 +37,10 @@ CLOCK = np.dtype(
         ("arrivals", "f8", AGE_BUCKETS),
         ("squared_error", "f8"),
         ("inner_variance", "f8"),  # the sum of y(1 − y), which is 0 for clicks
-        ("shortfall", "f8"),  # the evidence that outcomes have fallen below the predictions
+        ("examples", "i8"),
+        ("usual", "f8"),  # the recent mean prediction
+        ("fallen", "f8"),  # the evidence for each of two kinds of change
+        ("flattened", "f8"),
         ("kernel_scale", "f8"),
     ],
     align=True,

@@ -9,13 +9,7 @@ import pyarrow.parquet as pq
 
 from delayed_ops.errors import SettingsError
 from delayed_ops.simulation.comparison import Comparison
-from delayed_ops.simulation.contextual.loop import (
-    EnginePlayer,
-    History,
-    decision_rows,
-    outcome_rows,
-    play,
-)
+from delayed_ops.simulation.contextual.loop import EnginePlayer, History, play, whole_logs
 from delayed_ops.simulation.contextual.worlds import SCENARIOS, World
 
 __all__ = ["SCENARIOS", "compare_contextual", "write_logs"]
@@ -61,11 +55,10 @@ def compare_contextual(
     return Comparison(named, ends, {name: np.array(runs) for name, runs in regret.items()})
 
 
-def write_logs(world: World, history: History, start: int, folder: Path) -> None:
-    """`decisions.parquet`, and in `losses.parquet` the outcomes that came before the last one."""
-    requests = np.arange(world.horizon)
-    came = (requests + world.delays < world.horizon) & (history.successes | (world.window is None))
+def write_logs(world: World, history: History, start: int, folder: Path) -> tuple[Path, Path]:
+    """Give the paths of the decisions and of the losses."""
     folder.mkdir(parents=True, exist_ok=True)
-    decisions = decision_rows(world, range(world.horizon), history, start)
-    pq.write_table(decisions, folder / "decisions.parquet")
-    pq.write_table(outcome_rows(world, requests[came], history, start), folder / "losses.parquet")
+    paths = folder / "decisions.parquet", folder / "losses.parquet"
+    for table, path in zip(whole_logs(world, history, start), paths, strict=True):
+        pq.write_table(table, path)
+    return paths

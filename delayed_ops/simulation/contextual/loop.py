@@ -14,7 +14,7 @@ from delayed_ops.simulation.contextual.worlds import World
 from delayed_ops.tables.arrays import Array, lists
 from delayed_ops.times import SECOND, tick_at_or_after, to_datetime, to_micros
 
-_FIRST_DAY = to_micros(datetime(2026, 1, 1))
+FIRST_DAY = to_micros(datetime(2026, 1, 1))
 
 
 class History(NamedTuple):
@@ -55,6 +55,23 @@ def play(world: World, player: Player, tick: int, seed: int) -> tuple[Array, His
     return world.rates.max(axis=1) - served_rates, history
 
 
+def served_at_random(world: World, seed: int) -> History:
+    random, width = np.random.default_rng([seed, 2]), world.offered.shape[1]
+    choices = random.integers(width, size=world.horizon)
+    successes = random.random(world.horizon) < world.rates[np.arange(world.horizon), choices]
+    in_time = world.delays <= (world.window or np.inf)
+    return History(choices, np.full(world.horizon, 1 / width), successes & in_time)
+
+
+def whole_logs(world: World, history: History, start: int) -> tuple[pa.Table, pa.Table]:
+    """All the decisions, and in their order of arrival the outcomes that came before the last."""
+    arrivals = np.arange(world.horizon) + world.delays
+    came = np.flatnonzero((arrivals < world.horizon) & (history.successes | (world.window is None)))
+    came = came[arrivals[came].argsort(kind="stable")]
+    decisions = decision_rows(world, range(world.horizon), history, start)
+    return decisions, outcome_rows(world, came, history, start)
+
+
 def decision_rows(world: World, requests: range, history: History, start: int) -> pa.Table:
     """As a server logs them. `start` is the time of the first request."""
     rows, offered = np.asarray(requests), world.offered[requests.start : requests.stop]
@@ -88,7 +105,7 @@ class EnginePlayer:
     def __init__(self, world: World, tick: int, **settings: Any) -> None:
         self._world, self._policy = world, Policy()
         self.config = Config(**world.settings, publish_every=tick, **settings)
-        self.start = tick_at_or_after(_FIRST_DAY, self.config.tick_micros) + SECOND
+        self.start = tick_at_or_after(FIRST_DAY, self.config.tick_micros) + SECOND
         self._engine = Engine(self.config)
         self._arms = [(item.pop("arm"), item) for item in world.items.to_pylist()]
 

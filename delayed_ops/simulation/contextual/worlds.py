@@ -50,7 +50,7 @@ def fixed_arms(contexts: pa.Table, arms: Any, rates: Array, random: np.random.Ge
 
 def _visitors(horizon: int, random: np.random.Generator) -> tuple[pa.Table, dict[str, Array]]:
     """As logged, and as the codes and standard scores behind that. `visitor` tells nothing."""
-    hidden = {
+    hidden: dict[str, Array] = {
         "country": random.choice(5, horizon, p=[0.1, 0.2, 0.2, 0.15, 0.35]),
         "device": random.choice(3, horizon, p=[0.6, 0.1, 0.3]),
         "age": random.uniform(-1.7, 1.7, horizon),

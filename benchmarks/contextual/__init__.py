@@ -1,0 +1,1 @@
+"""The contextual learner against Vowpal Wabbit."""
