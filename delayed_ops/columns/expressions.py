@@ -25,6 +25,7 @@ _MOST_TYPINGS = 500
 _AS_NUMBER, _AS_TIME = "loss", "event_time"  # our columns that read text in those ways
 _ARITHMETIC = ("*", "/", "//", "%", "**", "^")  # `+` and `-` also take times
 _ORDERINGS = ("COMPARE_LESS", "COMPARE_GREATER", "COMPARE_BETWEEN")
+_OF_LISTS = re.compile(r"(list|array)_(?!value|pack)")
 _BARE_NAME = re.compile(r"(?!(?i:true|false|null)$)[^\W\d][\w.]*")
 
 
@@ -32,7 +33,7 @@ class Expression:
     """Its `names` are the columns or dotted paths that it reads.
 
     CSV and JSON have no types that hold for a whole column, so a column of text is read as
-    numbers or times where the expression needs that. What other rows hold never matters.
+    numbers, times or lists where the expression needs that. What other rows hold never matters.
     """
 
     def __init__(self, text: str) -> None:
@@ -42,6 +43,7 @@ class Expression:
         self.text = text
         self.names: list[str] = []
         self._numeric: set[str] = set()
+        self._lists: set[str] = set()
         self._typings: dict[tuple[pa.DataType, ...], Mapping[str, str]] = {}
         tree, frame = (_parse(f"SELECT ({inner}\n)") for inner in (text, "1"))
         selected = tree["statements"][0]["node"].get("select_list", [])
@@ -51,6 +53,7 @@ class Expression:
         self._rename(selected, frozenset())
         [sql] = query(f"SELECT json_deserialize_sql({quoted(json.dumps(tree))})", _=pa.nulls(1))
         self._sql = sql[0].as_py().removeprefix("SELECT ")
+        self._lists &= set(self.names)  # not a lambda's parameter
         try:
             self._run(dict.fromkeys(self.names, pa.nulls(0)), 0, False)
         except SqlError as error:
@@ -64,6 +67,9 @@ class Expression:
     ) -> Converted:
         """A row where it fails, or is null for want of a cell that can be read, has a problem."""
         given = {name: _for_sql(columns[name]) for name in self.names}
+        for name in self._lists:
+            if given[name].type == pa.string():
+                [given[name]] = query("SELECT TRY_CAST(v AS VARCHAR[]) FROM t", v=given[name])
         problems: dict[int, str] = {}
         needs_option = None
         for name, like in self._typing(given).items():
@@ -132,6 +138,9 @@ class Expression:
         if (name := _name_in(node)) and node["column_names"][0] not in bound:
             self.names += [] if name in self.names else [name]
             node["column_names"] = [f"column_{self.names.index(name)}_"]
+        elif node.get("type") == "ARRAY_EXTRACT" or _OF_LISTS.match(node.get("function_name", "")):
+            # Given a list as text, DuckDB would take its first character for its first item.
+            self._lists.update(name for name in map(_name_in, _operands(node)[:1]) if name)
         elif _wants_numbers(node):
             self._numeric.update(filter(None, map(_name_in, _operands(node))))
         self._rename(list(node.values()), bound)

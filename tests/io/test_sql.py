@@ -87,6 +87,18 @@ def test_times_and_ids_can_be_worked_out(events):
     assert (first["event_time"], first["decision_id"]) == (START + timedelta(hours=1), "click007")
 
 
+@pytest.mark.parametrize("form", ["parquet", "jsonl", "csv"])
+def test_lists(tmp_path, form):
+    rows = [EVENTS[0] | {"tags": tags} for tags in (["a, b", "c"], ["d"])]
+    fields, where = (
+        {"loss": "len(list_distinct(tags))", "loss_id": "tags[1]"},
+        "list_has(tags, 'c')",
+    )
+    path = write_log(tmp_path / f"log.{form}", rows)
+    [batch] = batches(path, "loss", fields=fields, losses_where=where)
+    assert batch.table.select(list(fields)).to_pylist() == [{"loss": 2, "loss_id": "a, b"}]
+
+
 def test_null_takes_a_column_away(events):
     table = events(fields={"loss": "0", "learner_id": "name", "losses.learner_id": "NULL"}).table
     assert table[UNNAMED].to_pylist() == [True] * 3
