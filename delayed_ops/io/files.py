@@ -7,8 +7,10 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from glob import escape
 from pathlib import Path
+from stat import S_ISREG
 from typing import Any, BinaryIO
 
 from delayed_ops.errors import DelayedOpsError, InputError
@@ -59,13 +61,15 @@ def inside(folder: str, *names: str) -> str:
 
 def exists(path: str) -> bool:
     """Whether there is such a file."""
-    return os.path.isfile(path) if is_local(path) else stat(path) is not None
+    return stat(path) is not None
 
 
 def stat(path: str) -> InputFile | None:
     if is_local(path):
-        is_file = os.path.isfile(path)
-        return InputFile(path, os.path.getsize(path), os.path.getmtime(path)) if is_file else None
+        with suppress(OSError, ValueError):
+            if S_ISREG((status := os.stat(path)).st_mode):
+                return InputFile(path, status.st_size, status.st_mtime)
+        return None
     if not s3.holds(path):
         return next(iter(match(escape(path))), None)
     with blaming(path):
@@ -154,10 +158,12 @@ def paths_in(folder: str, pattern: str) -> list[str]:
 def each_once(files: Sequence[InputFile]) -> list[InputFile]:
     """Without second names for one file, be they links or other spellings of its path."""
     first_names: dict[str, InputFile] = {}
+    real_folder = cache(absolute)  # Following every file's whole path would be slow.
     for file in files:
-        first_names.setdefault(
-            os.path.realpath(file.path) if is_local(file.path) else file.path, file
-        )
+        folder, name = os.path.split(file.path)
+        is_link = os.path.islink(file.path)
+        path = absolute(file.path) if is_link else inside(real_folder(folder), name)
+        first_names.setdefault(path, file)
     return list(first_names.values())
 
 

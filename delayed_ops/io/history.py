@@ -115,8 +115,8 @@ def history(folder: str | os.PathLike[str]) -> History:
         raise InputError(f"{folder} holds no finished run: it has no {SUMMARY} of ours")
     runs = list(going_back(newest))
     link = runs[-1].summary.get("previous")
-    whole_history = not link or any(run.since == BEFORE_ALL for run in runs)
-    return History(runs[::-1], None if whole_history else link["folder"])
+    is_whole = any(run.since == BEFORE_ALL for run in runs)
+    return History(runs[::-1], link["folder"] if link and not is_whole else None)
 
 
 def going_back(run: Run) -> Iterator[Run]:

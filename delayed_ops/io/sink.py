@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from delayed_ops.io import files
 from delayed_ops.io.writers import open_writer
@@ -46,6 +47,23 @@ def publish(folder: str, names: Iterable[str]) -> None:
 def discard_drafts(folder: str) -> None:
     """Remove what a writer that has stopped did not publish."""
     files.delete(files.paths_in(folder, "*/.part-*Z-*"))
+
+
+def unify_parts(paths: Sequence[str], record: RecordName) -> None:
+    """Rewrite the Parquet files whose carried columns differ in type from the others'.
+
+    Programs that read a folder of them take the first file's types for all.
+    """
+    schemas = []
+    for path in paths:
+        with files.open_file(path) as file:
+            schemas.append(pq.read_schema(file))
+    common = concat([schema.empty_table() for schema in dict.fromkeys(schemas)])
+    for path, schema in zip(paths, schemas, strict=True):
+        if schema != common.schema:
+            with files.open_file(path) as file:
+                rows = pq.read_table(file)
+            _write(path, record, [concat([common, rows])], "parquet")
 
 
 class Sink:

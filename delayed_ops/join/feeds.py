@@ -79,8 +79,9 @@ class Feeds:
         stopped[kept["silent_to"] <= self._since] = 0
         for code in np.flatnonzero(stopped | run["silent"]).tolist():
             seen, until = (kept[code], "silent_to") if stopped[code] else (run[code], "until")
-            fields = (int(seen[name]) for name in ("silent", "last_loss", until))
-            tally.outages[learner_ids[code].as_py()] = Outage(*fields, not stopped[code])
+            tally.outages[learner_ids[code].as_py()] = Outage(
+                int(seen["silent"]), int(seen["last_loss"]), int(seen[until]), not stopped[code]
+            )
 
 
 @compiled_in_place

@@ -25,11 +25,8 @@ def read_state_part(part: tuple[str, int], folder: str, key_groups: int) -> Iter
     snapshot = codec.to_snapshot(state_folder.read_part(partial(read_file, folder), *part))
     for name, tables in snapshot.tables.items():
         for table in tables:
-            for key, blob in messages.by_key_group(key_groups, name, table):
-                if name == "unnamed_loss":  # These too need all the learners in one group.
-                    header = codec.header_of(blob) | {"unnamed": True}
-                    blob = codec.pack(table=codec.table_of(blob), **header)
-                yield beam.pvalue.TaggedOutput(TO_GROUPS, (key, blob))
+            for message in messages.by_key_group(key_groups, name, table):
+                yield beam.pvalue.TaggedOutput(TO_GROUPS, message)
     output = Output()
     snapshot.count_undecided(output.tally, "carried")
     yield beam.pvalue.TaggedOutput(OUTPUTS, output)

@@ -85,7 +85,7 @@ class _Run:
         settings = (manifest.settings if manifest else {}) | replay.settings
         columns = columns_in_use(self._layout, settings)
         given = self._given = InputFiles(found, resumed.record if resumed else (), columns)
-        self._folder.refuse_inputs([given.path_of(file) for kind in KINDS for file in found[kind]])
+        self._folder.refuse_inputs(given.path_of(file) for kind in KINDS for file in found[kind])
         if all(given.new[kind] or not found[kind] for kind in KINDS):
             inputs.check_fields(given.new, replay.layout)
         self._config = job_config(

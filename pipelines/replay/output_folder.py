@@ -11,7 +11,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from glob import escape
 from typing import Any
@@ -48,8 +48,8 @@ class OutputFolder:
             raise SettingsError(f"--output {path} holds the state to resume: choose another folder")
         self._earlier = self._earlier_result()
 
-    def refuse_inputs(self, paths: Collection[str]) -> None:
-        if doomed := sorted(set(map(self._at, self._earlier)).intersection(paths)):
+    def refuse_inputs(self, paths: Iterable[str]) -> None:
+        if self._earlier and (doomed := sorted(set(paths) & set(map(self._at, self._earlier)))):
             raise SettingsError(
                 f"--overwrite would remove the input {doomed[0]}: choose another --output"
             )

@@ -69,11 +69,13 @@ class Passes:
         self, result: Result, run_name: str, inputs: dict[str, Any], record: Sequence[FileRead]
     ) -> dict[str, str]:
         """Stage the rest of the result. Give each file's path, by its name in the output folder."""
-        folder, staged = next(self._folders), {}
+        folder, staged = next(self._folders), dict[str, str]()
         for table in TABLES:
             paths = [path for path in result.staged.parts if path.split("/")[-2] == table]
             if not paths:  # so that the folder still reads as a table
                 paths = [files.inside(folder, sink.write_part(folder, table, [], self._format))]
+            if table == "slots" and self._config.carry and self._format == "parquet":
+                sink.unify_parts(paths, table)
             staged |= {f"{table}/part-{n:05}.{self._format}": path for n, path in enumerate(paths)}
 
         inputs = inputs | {"run": run_name, "record": write_record(folder, record)}

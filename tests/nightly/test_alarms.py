@@ -1,6 +1,7 @@
 """Status 3: when it must be given, and when it must not."""
 
 import pytest
+from delayed_ops.pipelines.replay import sources
 
 from tests.logs import at, decision, loss
 from tests.nightly.nights import DAY, HOUR, Nights, counting, day_of_clicks
@@ -33,7 +34,6 @@ def test_one_learners_feed_is_dead_for_a_day(window, tmp_path):
             text = problem(summary)
     assert "learner 'mail' stop at 2026-01-02T23:56:00Z" in text and "shop" not in text
     assert "until 2026-01-03T23:55:00Z" in text and "288 decisions" in text
-    nights.long_run()
     assert "'mail'" in problem(
         Nights(tmp_path / "all", nights.flags).run(inputs=nights.inputs(), status=(3,))
     )
@@ -151,3 +151,14 @@ def test_a_doubt_about_the_reading_is_an_alarm(tmp_path):
     summary = Nights(tmp_path, []).run(inputs=[f"--losses={tmp_path}/[ab].*"], status=(0, 3))
     arms = {slot["arm"] for slot in counting(tmp_path / "runs" / "0", "slots")}
     assert arms == {"1"} or "1.0" in problem(summary)
+
+
+def test_a_long_logs_rejected_rows_wait_on_disk(nights, monkeypatch):
+    monkeypatch.setattr("delayed_ops.pipelines.replay.passes._INPUT_BYTES_IN_MEMORY", 0)
+    set_aside, stored = sources._set_aside, []
+    monkeypatch.setattr(
+        sources, "_set_aside", lambda f, rows: stored.append(len(rows)) or set_aside(f, rows)
+    )
+    orders(nights, lambda n, _: {"reward": None} if n % 2 else {})
+    assert "360 of 720 losses are invalid" in problem(nights.run(status=(3,)))
+    assert stored == [360] and len(counting(nights.runs[0], "rejected")) == 360

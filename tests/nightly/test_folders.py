@@ -146,3 +146,19 @@ def test_the_later_of_a_saved_state_and_a_replay_is_loaded(flags, write, tmp_pat
     assert write(5, tmp_path / "out", *flags) == 0 and updates() >= 5
     engine.save(tmp_path / "out")
     assert updates() == 1
+
+
+def test_all_parts_have_a_carried_column_in_one_type(tmp_path, monkeypatch):
+    monkeypatch.setattr("delayed_ops.io.sink.FILE_BYTES", 1)
+    rows = {"shop": "", "mail": ',"price":2', "news": ',"price":0.5', "ads": ',"price":null'}
+    for learner, price in rows.items():
+        (tmp_path / f"{learner}.jsonl").write_text(
+            f'{{"learner_id":"{learner}","event_time":"2026-01-01T00:00:00Z","arm":"a","loss":1{price}}}'
+        )
+    flags = ["--carry=price", "--key-groups=50", "--output", tmp_path / "out"]
+    assert replay("--losses", tmp_path / "*.jsonl", *flags) == 0
+    parts = list((tmp_path / "out" / "slots").iterdir())
+    assert len(parts) == 4 and len({pq.read_schema(part) for part in parts}) == 1
+    slots = pq.read_table(tmp_path / "out" / "slots").to_pylist()
+    prices = {slot["learner_id"]: slot["price"] for slot in slots}
+    assert prices == {"shop": None, "mail": 2, "news": 0.5, "ads": None}

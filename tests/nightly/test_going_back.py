@@ -12,7 +12,7 @@ from delayed_ops.io.history import history
 from tests import compare
 from tests.logs import at, decision, loss
 from tests.nightly.nights import DAY, HOUR, Nights, contents, counting, day_of_clicks, summary_of
-from tests.running import replay
+from tests.running import FN_API, replay
 
 STORED = Path(__file__).parent / "format-1"
 
@@ -312,4 +312,12 @@ def test_until_far_ahead_is_undone_by_the_rows_that_come(nights):
     nights.run("--until", at(3 * DAY).isoformat(), status=(3,))
     nights.land("losses", "1", day_of_clicks(1)[1])
     nights.run()
+    nights.assert_as(nights.long_run())
+
+
+def test_going_back_on_a_runner_that_encodes_its_elements(nights):
+    for day in (0, 2, 1):
+        nights.land_day(day, every=1800)
+        summary = nights.run(f"--runner={FN_API}", "--key-groups=2")
+    assert summary["since"] == summary_of(nights.runs[0])["cut"]
     nights.assert_as(nights.long_run())

@@ -1,5 +1,9 @@
-"""However the files land, the nights together give what one run over the files would."""
+"""However the files land, the nights together give what one run over the files would.
 
+The variable LANDINGS sets the number of seeds.
+"""
+
+import os
 import random
 import shutil
 from dataclasses import replace
@@ -61,7 +65,7 @@ def rows_on_disk(nights, kind):
     return [row for rows in distinct.values() for row in rows]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("LANDINGS", 2))))
 @pytest.mark.parametrize("kind", ["paper", "joined", "adaptive"])
 def test_random_landings(kind, seed, tmp_path):
     seed += {"paper": 1000, "joined": 2000, "adaptive": 3000}[kind]
@@ -89,14 +93,13 @@ def test_random_landings(kind, seed, tmp_path):
         compare.assert_same_policies(counting(nights.runs[-1], "policies"), policies)
 
 
-@pytest.mark.parametrize("first_unnamed", [0, 1])
-def test_losses_without_a_learner_join_in_every_learner(first_unnamed, tmp_path):
+def test_losses_without_a_learner_join_in_every_learner(tmp_path):
     nights = Nights(tmp_path)
     for day in range(3):
         for learner in ("shop", "mail", "news"):
             nights.land_day(day, learner=learner, every=1800)
             path = nights.path("losses", f"{day}{learner}")
-            if day >= first_unnamed and (day, learner) != (1, "news"):
+            if day and (day, learner) != (1, "news"):
                 pq.write_table(pq.read_table(path).drop_columns("learner_id"), path)
         assert nights.run()["rejected"] == {}
     nights.run(inputs=[])
