@@ -66,3 +66,8 @@ def test_losses_without_a_learner_on_flink(flink):
     transform = LearnFromDelayedLosses({"window": 60, "key_groups": 4})
     flags = [*on(flink), "--parallelism=2"]
     assert values(run_bounded(transform, SHOPS, CLICKS, "PortableRunner", flags)) == JOINED
+
+
+def test_losses_without_a_learner_on_prism(prism):
+    transform = LearnFromDelayedLosses({"window": 60, "key_groups": 4})
+    assert values(run_bounded(transform, SHOPS, CLICKS, "PortableRunner", on(prism))) == JOINED
