@@ -5,7 +5,7 @@ import random
 import pyarrow as pa
 import pytest
 
-from delayed_ops import Engine, LearnFromDelayedLosses
+from delayed_ops import Config, Engine, LearnFromDelayedLosses
 from tests import compare
 from tests.logs import SECOND, START, assert_as_model, random_log, table
 from tests.model import Model
@@ -106,3 +106,16 @@ def test_every_bundle_of_a_bounded_run_may_be_repeated(seed, tiny_thresholds):
     transform, repeat = LearnFromDelayedLosses(log.config), ["--direct_runner_bundle_repeat=1"]
     out = run_bounded(transform, log.decisions, log.losses, FN_API, repeat)
     assert_as_model(log.replayed(), out["slots"], out["policies"], out["rejected"])
+
+
+@pytest.mark.parametrize("seed", range(700, 712))
+def test_the_default_learners_policy_does_not_depend_on_the_order_of_rows(seed):
+    rng, policies = random.Random(seed), []
+    log = random_log(seed, size=300, window=None)  # only to draw an arm learner's rows
+    config = Config(window=10, outcome=log.config.outcome, missing=1, combine="sum", range=(0, 2))
+    for _ in range(2):
+        rng.shuffle(log.decisions), rng.shuffle(log.losses)
+        engine = Engine(config)
+        engine.advance(log.decisions, log.losses)
+        policies.append(engine.policies().sort_by("learner_id"))
+    assert len(policies[0]) and policies[0].equals(policies[1])

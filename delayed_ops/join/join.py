@@ -83,7 +83,7 @@ class Join:
         if decisions is not None:
             store.add_decisions(decisions)
         if losses := self._with_learners(losses):
-            store.add_losses(losses)
+            store.add_losses(losses, self._rules["watched"][0])
         if self._config.window is not None:
             new = store.decisions.values[first_decision:], store.losses.values[first_loss:]
             self.feeds.watch(*new, len(self.learner_ids))

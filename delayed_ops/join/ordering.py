@@ -29,11 +29,20 @@ _SMALL_RUN = 24
 
 def decision_order(decisions: pa.Table, times: Array) -> Array | None:
     """The indices that sort the rows, or None where they are sorted as they stand."""
+    return _by_id(decisions, times, _DECISION_ORDER)
+
+
+def whole_loss_order(losses: pa.Table, times: Array) -> Array | None:
+    """For learners that see each loss attach, to whom the order of different decisions matters."""
+    return _by_id(losses, times, ("decision_id", "learner_id", *_LOSS_ORDER))
+
+
+def _by_id(rows: pa.Table, times: Array, by: tuple[str, ...]) -> Array | None:
     if (times[1:] > times[:-1]).all():
         return None
     order = np.argsort(times, kind="stable")
-    ranks = _id_ranks(order, times, *string_buffers(whole(decisions["decision_id"])))
-    return _settle(decisions, order, _sort_instants(order, times, ranks), _DECISION_ORDER)
+    ranks = _id_ranks(order, times, *string_buffers(whole(rows["decision_id"])))
+    return _settle(rows, order, _sort_instants(order, times, ranks), by)
 
 
 def loss_order(losses: pa.Table, times: Array, groups: Array) -> Array | None:

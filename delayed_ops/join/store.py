@@ -78,7 +78,7 @@ class Store:
         order = ordering.decision_order(table, fields["time"])
         _append(self.decisions, self.decision_side, table, fields, order)
 
-    def add_losses(self, table: pa.Table) -> None:
+    def add_losses(self, table: pa.Table, watched: bool = False) -> None:
         fields = self._common_fields(table)
         ids, learners = whole(table["decision_id"]), fields["learner"]
         keys = groups = self.decision_ids.codes(ids, learners)
@@ -92,7 +92,10 @@ class Store:
         if self._config.family.probes > 1:
             fields["probe"] = numbers(table["probe"])
         fields["fingerprint"] = self._fingerprints_of(table, fields, groups)
-        order = ordering.loss_order(table, fields["time"], groups)
+        if watched:
+            order = ordering.whole_loss_order(table, fields["time"])
+        else:
+            order = ordering.loss_order(table, fields["time"], groups)
         _append(self.losses, self.loss_side, table, fields, order)
 
     def open_decisions(self, done_until: int) -> pa.Table:
