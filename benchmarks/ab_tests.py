@@ -30,18 +30,24 @@ class Test:
 
     rates: tuple[float, ...]  # the control's first
     # `even`; `thompson` or `ours`, with the control's share held; `greedy`, which is `ours`
-    # without that; `by segment`, which gives most loyal visitors the last arm and the others the
-    # control; or `by offer`, which offers the last arm to loyal visitors alone.
+    # without that; `contextual`, which is told who is loyal; `by segment`, which gives most loyal
+    # visitors the last arm and the others the control; or `by offer`, which offers the last arm to
+    # loyal visitors alone.
     server: str = "even"
     visitors: int = 30_000
     growth: float = 1  # of all rates, from the first day to the last
     loyal: float = 0  # half the visitors convert this share more, and the others this share less
     amounts: bool = False  # lognormal, with a median of 40
     logs_probability: bool = True
+    every: int = 3  # the days between looks
 
     @property
     def arms(self) -> list[str]:
         return ["control", *(f"arm-{k}" for k in range(1, len(self.rates)))]
+
+    @property
+    def looks(self) -> list[datetime]:
+        return [to_datetime(START + day * DAY) for day in range(self.every, DAYS + 1, self.every)]
 
     def run(self, folder: Path, repetitions: int, seed: int) -> Path:
         """Leave the outputs in `folder`, as a stream would."""
@@ -51,18 +57,19 @@ class Test:
             outcome="reward",
             arms=self.arms,
             range=(0, 500) if self.amounts else None,
+            context=["loyal"] if self.server == "contextual" else [],
             publish_every=86_400 / STEPS_A_DAY,
             min_share={"control": CONTROL_SHARE} if self.server == "ours" else None,
         )
         engine, steps, size = Engine(config), [], self.visitors // (DAYS * STEPS_A_DAY)
-        policy = np.full((repetitions, len(self.arms)), 1 / len(self.arms))
-        wins, trials = np.zeros((2, *policy.shape))
+        policy = np.full((2, repetitions, len(self.arms)), 1 / len(self.arms))  # by loyalty
+        wins, trials = np.zeros(policy.shape)
         learners = np.tile(np.arange(repetitions), size)
         for step in range(DAYS * STEPS_A_DAY):
             start, end = (START + DAY * s // STEPS_A_DAY for s in (step, step + 1))
             times = np.sort(rng.integers(start + 1, end, len(learners)))
             loyal = rng.random(len(times)) < 0.5
-            chances = self._chances(policy[learners], loyal)
+            chances = self._chances(policy[1 * loyal, learners], loyal)
             arms = (chances.cumsum(1)[:, :-1] < rng.random((len(times), 1))).sum(1)
             rates = np.take(self.rates, arms) * np.where(loyal, 1 + self.loyal, 1 - self.loyal)
             won = rng.random(len(arms)) < rates * self.growth ** ((times - START) / DAY / DAYS)
@@ -73,6 +80,7 @@ class Test:
             decisions = keys | {
                 "event_time": pa.array(times, TIMESTAMP),
                 "arm": pa.array(self.arms).take(arms),
+                "loyal": loyal,
             }
             if self.logs_probability:
                 decisions["probability"] = chances[np.arange(len(arms)), arms]
@@ -90,11 +98,13 @@ class Test:
             if self.server == "thompson":
                 np.add.at(trials, (learners, arms), 1)
                 np.add.at(wins, (learners, arms), won)
-                policy = _thompson(wins, trials, rng)
-            elif self.server in ("ours", "greedy"):
+                policy[:] = _thompson(wins, trials, rng)
+            elif self.server in ("ours", "greedy", "contextual"):
                 for row in steps[-1].policies.to_pylist():
-                    served = Policy.from_record(row).probabilities_for()
-                    policy[int(row["learner_id"])] = [served[arm] for arm in self.arms]
+                    served = Policy.from_record(row)
+                    for kind in (0, 1):
+                        shares = served.probabilities_for(self.arms, {"loyal": bool(kind)})
+                        policy[kind, int(row["learner_id"])] = [shares[arm] for arm in self.arms]
         steps.append(engine.advance(until=to_datetime(end + DAY)))
         return save(folder, config, steps)
 
@@ -128,5 +138,3 @@ def save(folder: Path, config: Config, steps: list) -> Path:
     return folder
 
 
-def looks(every: int = 1) -> Iterator[datetime]:
-    return (to_datetime(START + day * DAY) for day in range(every, DAYS + 1, every))

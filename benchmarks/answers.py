@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.ab_tests import START, Test, looks, save
+from benchmarks.ab_tests import START, Test, save
 from delayed_ops import Config, Engine
 from delayed_ops.evaluation import Evaluator, Run
 from delayed_ops.evaluation.outcome_model import ArmMeans
@@ -27,8 +27,8 @@ from delayed_ops.times import SECOND
 UCI = Path(__file__).parents[2] / "shared/data/uci"
 EQUAL, LIFT = (0.04,) * 3, (0.04, 0.04, 0.058)
 TESTS = {
-    "A/A, two arms, even split": Test(EQUAL[:2]),
-    "A/A, rates of 0.4%, Thompson": Test((0.004,) * 3, "thompson"),
+    "A/A, two arms, even split": Test(EQUAL[:2], every=1),
+    "A/A, rates of 0.4%, Thompson": Test((0.004,) * 3, "thompson", every=1),
     "A/A, Thompson, rates double": Test(EQUAL, "thompson", growth=2),
     "A/A, the same without probabilities": Test(
         EQUAL, "thompson", growth=2, logs_probability=False
@@ -38,9 +38,10 @@ TESTS = {
     "A/A, one arm is offered only to them": Test(EQUAL, "by offer", loyal=0.8),
     "A/A, `adaptive-dexp3`, rates double": Test(EQUAL, "ours", growth=2),
     "A/A, the same with 6 arms and no `min_share`": Test(EQUAL * 2, "greedy", growth=2),
-    "4%, 4% and 5.8%, Thompson": Test(LIFT, "thompson"),
-    "4%, 4% and 5.8%, `adaptive-dexp3`": Test(LIFT, "ours"),
-    "4%, 5% and 5.8%, `adaptive-dexp3`": Test((0.04, 0.05, 0.058), "ours"),
+    "4%, 4% and 5.8%, Thompson": Test(LIFT, "thompson", every=30),
+    "4%, 4% and 5.8%, `adaptive-dexp3`": Test(LIFT, "ours", every=30),
+    "4%, 5% and 5.8%, `adaptive-dexp3`": Test((0.04, 0.05, 0.058), "ours", every=30),
+    "A/A, `contextual`, two kinds of visitor": Test(EQUAL, "contextual", loyal=0.8),
 }
 
 
@@ -48,20 +49,19 @@ class Verdicts(NamedTuple):
     """Shares of the repetitions."""
 
     any_verdict: float  # at any look
-    found: float  # the last arm was the winner at some look
-    found_at_end: float
+    found: float  # the last arm was the winner at the last look
     warned: float  # of counts that do not fit, at any look
 
 
-def check_test(folder: Path, test: Test, every: int = 1) -> Verdicts:
-    judged, found, warned = set(), set(), set()
-    for until in looks(every):
+def check_test(folder: Path, test: Test) -> Verdicts:
+    judged, warned = set(), set()
+    for until in test.looks:
         comparison = Evaluator(Run(folder, until=until)).compare("control")
         arms, learners = comparison.arms.to_pylist(), comparison.learners.to_pylist()
         judged |= {arm["learner_id"] for arm in arms if arm["verdict"] != "undecided"}
-        found |= (now := {row["learner_id"] for row in learners if row["winner"] == test.arms[-1]})
+        found = [row for row in learners if row["winner"] == test.arms[-1]]
         warned |= {row["learner_id"] for row in learners if not row["fits_probabilities"]}
-    return Verdicts(*(len(some) / len(learners) for some in (judged, found, now, warned)))
+    return Verdicts(*(len(some) / len(learners) for some in (judged, found, warned)))
 
 
 class Coverage(NamedTuple):
@@ -161,6 +161,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", default=["tests", "coverage"])
     parser.add_argument("--scale", type=int, default=1, help="multiplies the repetitions")
+    parser.add_argument("--rows", nargs="+", type=int, help="only these of a table, from 0")
     parser.add_argument("--seed", type=int, default=2)
     parser.add_argument("--uci", type=Path, default=UCI)
     parser.add_argument("--obp-python", default=sys.executable)
@@ -168,8 +169,8 @@ def main() -> None:
     data_sets = sorted(args.uci.glob("*.csv.gz"))
     jobs = {"tests": TESTS, "coverage": data_sets, "obp": data_sets}
     for kind in args.only:
-        for number, job in enumerate(jobs[kind]):
-            seed = 100 * args.seed + number
+        for number in args.rows or range(len(jobs[kind])):
+            job, seed = list(jobs[kind])[number], 100 * args.seed + number
             name = job if kind == "tests" else job.name.split(".")[0]
             with tempfile.TemporaryDirectory() as place:
                 folder = Path(place)

@@ -58,12 +58,10 @@ def test_values_worked_out_by_hand(tmp_path, compare):
     assert b["lift_interval"] == pytest.approx([0.1 - margin, 0.1 + margin])
     assert b["chance_best"] > 0.999
     words = " ".join(compare(folder, "--control=a").split())
-    assert (
-        "default: b wins. The test can stop. Against a, it changes the mean reward by +10 " in words
-    )
+    assert "default: b wins. The test can stop. Its lift over a is +10 points" in words
 
     assert compare(folder, "--control=b", "--json")["default"]["winner"] == "b"
-    assert "Against the runner-up, c, it changes the mean reward by +9 points" in compare(folder)
+    assert "Its lift over the runner-up, c, is +9 points" in compare(folder)
 
 
 def test_a_lower_loss_is_better(tmp_path, compare):
@@ -170,22 +168,22 @@ def test_the_chance_of_being_highest_matches_a_simulation():
 @pytest.mark.parametrize(
     "test",
     [
-        Test((0.04,) * 3, "greedy", 6000, growth=2),
-        Test((0.04,) * 3, "by segment", 6000, loyal=0.8),
-        Test((0.04,) * 3, "thompson", 6000, amounts=True),
+        Test((0.04,) * 3, "greedy", 6000, every=6, growth=2),
+        Test((0.04,) * 3, "by segment", 6000, every=6, loyal=0.8),
+        Test((0.04,) * 3, "thompson", 6000, every=6, amounts=True),
     ],
     ids=lambda test: test.server,
 )
 def test_equal_arms_rarely_get_a_verdict(tmp_path, test):
-    found = check_test(test.run(tmp_path, 60, seed=1), test, every=5)
+    found = check_test(test.run(tmp_path, 60, seed=1), test)
     assert found.any_verdict <= 0.05 and found.warned <= 0.02
 
 
 def test_a_lift_is_found_on_a_log_that_our_learner_served(tmp_path):
-    test = Test((0.04, 0.04, 0.058), "ours")
+    test = Test((0.04, 0.04, 0.058), "ours", every=30)
     folder = test.run(tmp_path, 40, seed=1)
     # 85%, less two standard errors of so few runs.
-    assert check_test(folder, test, every=30).found_at_end >= 0.74
+    assert check_test(folder, test).found >= 0.74
 
     evaluator = Evaluator(Run(folder))
     rows, arms = evaluator.evaluate("learned").learners, evaluator.compare().arms.to_pylist()

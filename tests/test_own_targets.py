@@ -1,6 +1,7 @@
 """Targets among candidates, users' own targets, and the doubly robust estimate."""
 
 import random
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from delayed_ops.evaluation import Evaluator, Run
 from delayed_ops.evaluation.estimates import doubly_robust
 from delayed_ops.evaluation.outcome_model import ArmMeans
 from tests.running import replay
-from tests.test_evaluate import assert_has, hold_few_rows, naive_learned, replayed
+from tests.test_evaluate import START, assert_has, hold_few_rows, naive_learned, replayed
+from tests.test_report import report, words
 
 
 def catalogue(count=3000):
@@ -124,3 +126,37 @@ def test_intervals_cover_the_truth_on_a_labelled_data_set(tmp_path):
     found = check_coverage(tmp_path, "segment", repetitions=100, decisions=1000, seed=1)
     assert found.dr >= 0.91 and found.snips >= 0.91  # 95%, less two standard errors
     assert found.dr_width < 0.25
+
+
+def test_the_contextual_learner_is_scored_by_what_it_knew(tmp_path):
+    rng, rows = random.Random(2), []
+    for t in range(2000):
+        country, arm = rng.choice(["DE", "FR"]), rng.choice("ab")
+        reward = 10 * (rng.random() < (0.9 if arm == by_country(country, "ab") else 0.1))
+        rows.append({"t": t, "arm": arm, "probability": 0.5, "country": country, "reward": reward})
+    options = "--context=country", "--range=0,10", "--arms=a,b"
+    folder = replayed(tmp_path / "scored", None, rows, *options)
+    learned, uniform = evaluated(folder), evaluated(folder, "uniform")
+    assert (learned["verdict"], learned["scored"]) == ("better", 2000)
+    assert learned["dr_interval"][0] < 8.9 < learned["dr_interval"][1] < 9.4
+    assert uniform["dr"] == pytest.approx(5, abs=0.2)
+    assert np.ptp(uniform["dr_interval"]) < 0.7 * np.ptp(uniform["interval"])
+    # The final policy would be right from the first decision on.
+    first = Evaluator(Run(folder, until=datetime.fromtimestamp(START + 1, UTC))).evaluate()
+    assert first.learners["mean_weight"].to_pylist() == [1]
+    assert "country = DE" in words(report(folder))
+
+    unscored = replayed(tmp_path / "not", None, rows[:50], *options, "--param=score=false")
+    with pytest.raises(InputError, match="score=false"):
+        evaluated(unscored)
+
+
+def test_the_overall_gain_pools_learners_of_different_scales(tmp_path):
+    rows = [row | {"learner_id": row["country"]} for row in catalogue() if row["candidates"]]
+    rows = [row | {"reward": row["reward"] * (3 if row["country"] == "DE" else 1)} for row in rows]
+    options = "--carry=mine", "--range=0,2"
+    apart = Evaluator(Run(replayed(tmp_path / "apart", None, rows, *options)))
+    rows = [row | {"learner_id": "all"} for row in rows]
+    together = evaluated(replayed(tmp_path / "one", None, rows, *options), "column=mine")
+    overall = apart.evaluate("column=mine").overall
+    assert all(overall[key] == pytest.approx(together[key]) for key in ("gain", "gain_interval"))

@@ -62,7 +62,8 @@ class ArmTest:
         better, worse = self._sign * lift > margin, self._sign * lift < -margin
         chances = self._chances_best()
 
-        leaders, contenders = self._first_by(chances), self._first_by(np.where(better, chances, -1))
+        ahead = np.where(self._sign * lift > 0, chances, np.where(self._is_control, -1, -2))
+        leaders, contenders = self._first_by(ahead), self._first_by(np.where(better, chances, -1))
         all_worse = (slots.by_learner(worse) == slots.arm_counts - 1) & (slots.arm_counts > 1)
         winners = np.select(
             [slots.by_learner(better) > 0, all_worse], [contenders, self.controls], -1

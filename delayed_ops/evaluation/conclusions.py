@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from delayed_ops.display import figure, percent, printable
 from delayed_ops.evaluation.comparison import Comparison
@@ -98,24 +96,6 @@ def earnings(row: Row, units: Units) -> str | None:
     )
 
 
-def total_earnings(rows: pa.Table, units: Units) -> str | None:
-    """The same for all the learners of an evaluation together, whose errors are independent."""
-    rows = rows.filter(pc.and_(rows["gain"].is_valid(), rows["gain_interval"].is_valid()))
-    if not len(rows):
-        return None
-    gains, counts = numbers(rows["gain"]), numbers(rows["scored"])
-    shares, ends = counts / counts.sum(), numbers(pc.list_flatten(rows["gain_interval"]))
-    margins = np.sqrt(shares**2 @ (ends.reshape(-1, 2) - gains[:, None]) ** 2)
-    whole = {
-        "gain": shares @ gains,
-        "gain_interval": shares @ gains + margins * [-1, 1],
-        "scored": counts.sum(),
-        "served_by_target": shares @ numbers(rows["served_by_target"]) > 0.5,
-        "baseline": rows["baseline"][0].as_py(),
-    }
-    return earnings(whole, units)
-
-
 def chance(share: float | None) -> str:
     """An estimated chance is never 0 or 1."""
     return "n/a" if share is None else percent(min(max(share, 1e-4), 1 - 1e-4))
@@ -152,9 +132,8 @@ def _sentences(learner: Row, arms: list[Row], lead: Lead | None, units: Units) -
             yield f"{_name(lead.arm)} wins. The test can stop."
         else:
             yield f"{_name(lead.arm)} wins, but see the warning before you stop the test."
-        over = _name(lead.over) if lead.over == control else f"the runner-up, {_name(lead.over)}"
-        change = units.estimate(lead.lift, lead.interval)
-        yield f"Against {over}, it changes the mean {units.outcome} by {change}."
+        over = _name(lead.over) if lead.over == control else f"the runner-up, {_name(lead.over)},"
+        yield f"Its lift over {over} is {units.estimate(lead.lift, lead.interval)}."
         yield f"Its chance of being the best arm is {chance(lead.chance_best)}."
         others = [arm for arm in arms if arm["arm"] != lead.arm]
         rivals = [arm for arm in others if (arm["chance_best"] or 0) >= 1 - CONFIDENCE]

@@ -79,6 +79,17 @@ class Sums:
         self.robust[:, own] += [np.add.reduceat(terms, starts) for terms in (robust, robust**2)]
         self.shortfall[own] += np.add.reduceat(np.maximum(1 - target, 0), starts)
 
+    def pooled(self) -> "Sums":
+        """As if all the slots were one learner's, but for the doubly robust estimate."""
+        high = (self.low + self.span).max(keepdims=True)
+        pooled = Sums(self.low.min(keepdims=True), high)
+        a, b = (self.low - pooled.low) / pooled.span, self.span / pooled.span
+        for pair, (plain, by_value, by_square) in self.products.items():
+            squares = a * a * plain + 2 * a * b * by_value + b * b * by_square
+            pooled.products[pair][:, 0] = np.sum([plain, a * plain + b * by_value, squares], 1)
+        pooled.largest[:, 0] = self.largest.max(1)
+        return pooled
+
 
 def beta_interval(centre: Array, total: Array, spread: Array, tilt: Array, squares: Array) -> Array:
     """For a mean in [0, 1] and weights w up to 1: Σw, Σw²r², Σw²r and Σw², r being a residual."""

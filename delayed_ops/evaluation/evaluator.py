@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +41,7 @@ class Evaluation:
 
     learners: pa.Table  # a row for each, the busiest first
     notes: list[str]  # what limits the estimates
+    overall: dict[str, Any] | None  # `gain` and the keys that go with it, for all learners as one
 
     @property
     def tally(self) -> dict[str, int]:
@@ -102,7 +104,8 @@ class Evaluator:
         """
         slots = self._weighable(target)
         baseline = "uniform" if control is None else f"arm={control}"
-        found, left_out = self._score(slots, target, baseline)
+        sums, left_out = self._score(slots, target, baseline)
+        found = estimate(sums)
         low, high = found.difference_interval
         itself = (found.moved < _SAME_POLICY) & (low <= 0) & (high >= 0) & (found.ess >= LEAST_ESS)
         gain, gain_interval, by_lifts = self._gain(found, itself & (target == "learned"), control)
@@ -142,7 +145,8 @@ class Evaluator:
             "skipped_decisions": arrow(np.array([*skipped.values(), 0])[skipped_at]),
         }
         table = pa.table(columns).take(arrow(slots.find(only)))
-        return Evaluation(table, list(notes.on_evaluation(slots, target, table, left_out, skipped)))
+        limits = list(notes.on_evaluation(slots, target, table, left_out, skipped))
+        return Evaluation(table, limits, _overall(sums, found.scored, itself, baseline))
 
     def _slots_for(self, target: str | Function) -> Slots:
         further = columns_for(target, self.run.summary)
@@ -175,7 +179,7 @@ class Evaluator:
 
     def _score(
         self, slots: Slots, target: str | Function, baseline: str
-    ) -> tuple[Estimates, dict[str, Array]]:
+    ) -> tuple[Sums, dict[str, Array]]:
         means, sums, count = ArmMeans(slots), Sums(slots.low, slots.high), len(slots.learners)
         chooser, other = target_for(target, slots, means), target_for(baseline, slots, means)
         left_out = {reason: np.zeros(count, np.int64) for reason in notes.WHY_LEFT_OUT}
@@ -199,7 +203,7 @@ class Evaluator:
             robust = doubly_robust(weights, values, choices.expected, choices.predicted)
             kept = slice(None) if scored.all() else scored
             sums.add(*(part[kept] for part in (learners, values, weights, of_baseline, robust)))
-        return estimate(sums), left_out
+        return sums, left_out
 
     def _gain(
         self, found: Estimates, own_log: Array, control: str | None
@@ -228,6 +232,20 @@ class Evaluator:
             counts = table["learner_id"].filter(wanted).cast(pa.string()).value_counts()
             skipped.update(dict(zip(*(c.to_pylist() for c in counts.flatten()), strict=True)))
         return skipped
+
+
+def _overall(sums: Sums, scored: Array, itself: Array, baseline: str) -> dict[str, Any] | None:
+    """From the pooled slots: a sum of many small learners' estimates would add up their biases."""
+    if not scored.any():
+        return None
+    found = estimate(sums.pooled())
+    return {
+        "baseline": baseline,
+        "gain": number_column(found.snips - found.baseline)[0].as_py(),
+        "gain_interval": number_column(found.gain_interval)[0].as_py(),
+        "scored": int(scored.sum()),
+        "served_by_target": bool(2 * scored[itself].sum() > scored.sum()),
+    }
 
 
 def _widened(found: Estimates) -> Array:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from delayed_ops.display import figure, percent, printable, span
 from delayed_ops.evaluation import Evaluator, NotEvaluable, Run
 from delayed_ops.evaluation.codes import rows_to_show
-from delayed_ops.evaluation.conclusions import Units, chance, conclusions, total_earnings
+from delayed_ops.evaluation.conclusions import Units, chance, conclusions, earnings
 from delayed_ops.evaluation.estimates import CONFIDENCE
 from delayed_ops.evaluation.slots import Slots
 from delayed_ops.io.files import inside, write_file
@@ -102,7 +102,7 @@ def _contents(
         "misfits": comparison
         and pc.sum(pc.invert(comparison.learners["fits_probabilities"])).as_py(),
         "learned": learned,
-        "total_earnings": learned and total_earnings(learned.learners, units),
+        "total_earnings": learned and learned.overall and earnings(learned.overall, units),
         "refusal": refusal,
         "cards": cards,
         "described": _features(run, names) if evaluator.is_contextual else {},
