@@ -129,12 +129,13 @@ class OutputFolder:
             with files.open_file(self._at(_REPORT)) as report:
                 ours |= {_REPORT} if b"delayed-ops" in report.read(2048) else set()
 
-        for name in (SUMMARY, *_REPLACED):
+        for name in (SUMMARY, *_REPLACED, *_FOLDERS):
             if not (name in ours or (run and name == SUMMARY)) and files.exists(self._at(name)):
                 raise SettingsError(
                     f"{self._at(name)} is not from a replay, and stays: choose another --output"
                 )
         others = [SUMMARY] if run else sorted(listed - unfinished)
+        others += [_REPORT] if files.exists(self._at(_REPORT)) else []
         if others and not self._overwrite:
             raise SettingsError(
                 f"{self.path} holds {'an earlier run' if run else others[0]}: "
