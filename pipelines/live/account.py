@@ -9,10 +9,12 @@ from delayed_ops.pipelines.live.checkpoint import Checkpoint
 from delayed_ops.pipelines.live.status import pending, say
 from delayed_ops.pipelines.replay.problems import Tolerance, problems
 
+from delayed_ops.columns.doubts import twin_names
 from delayed_ops.config import Config
 from delayed_ops.families.feature_notices import notices
 from delayed_ops.io.history import iso
 from delayed_ops.records import KINDS
+from delayed_ops.tables.arrays import whole
 from delayed_ops.tables.output import Output
 from delayed_ops.tables.tally import PLURAL, Tally
 
@@ -32,6 +34,7 @@ class Account:
         self.format: str = self._summary["format"]
         self._tally = Tally.from_json(checkpoint.get("tally", {}))
         self._at_review = Tally()
+        self._twins: list[str] = []
         self._said: set[str] = set()
 
     def counts(self) -> Tally:
@@ -50,9 +53,14 @@ class Account:
                 self._tally.examples.setdefault(name, example)
                 self._say_once(name, f"a {kind} is rejected as {reason}: {example}")
 
-    def review(self, final: Tally) -> None:
-        """Take the tally of the `final` policies, which tells of learners that are in trouble."""
-        self._at_review = final
+    def review(self, final: Output) -> None:
+        """Take the `final` policies, which tell of learners that are in trouble."""
+        self._at_review = final.tally
+        learners = [name for table in final.policies for name in table["learner_id"].to_pylist()]
+        lists = (whole(table["arms"]).flatten() for table in final.policies)
+        arms = [name for names in lists for name in names.unique().to_pylist()]
+        twins = twin_names("arm", arms), twin_names("learner_id", learners)
+        self._twins = list(filter(None, twins))
 
     def save(self) -> None:
         self._checkpoint.put("tally", self._tally.to_json())
@@ -70,7 +78,7 @@ class Account:
         summary = self._summary | tally.summary() | {"cut": iso(cut)}
         for kind in KINDS:  # After --start-from these are no fault.
             tally.count(kind, "read", -counts.pop(f"{PLURAL[kind]}_rejected_before_cut", 0))
-        found = problems(tally, self._config, Tolerance(), is_first=False)
+        found = problems(tally, self._config, Tolerance(), is_first=False) + self._twins
         for problem in found:
             self._say_once(re.sub(r"[\d,]+", "", problem), problem)
         return summary | {"problems": found, "notices": notices(tally.features)}

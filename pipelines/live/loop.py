@@ -157,7 +157,7 @@ class Loop:
     def _offer_all(self) -> Output:
         final, self._offered_all_at = self.learning.shard.final_policies(), time.monotonic()
         self.publisher.offer(final.policies)
-        self.results.account.review(final.tally)
+        self.results.account.review(final)
         return final
 
     def _commit_if_due(self) -> None:

@@ -181,3 +181,11 @@ def test_a_contextual_learner_goes_on_from_its_checkpoint(tmp_path):
     for row in engine.policies().to_pylist():
         found = load_policies(tmp_path / "out")[row["learner_id"]].probabilities_for(**offer)
         assert found == pytest.approx(Policy.from_record(row).probabilities_for(**offer))
+
+
+def test_an_arm_under_two_names_is_reported(tmp_path):
+    decisions, losses = make_log(20)
+    twins = [row | {"arm": ("1", "1.0")[number % 2]} for number, row in enumerate(decisions)]
+    put_log(tmp_path, twins, losses)
+    assert stream(*on_folders(tmp_path), *SETTINGS, TO_THE_END) == 0
+    assert "arm is 1 in some rows and 1.0" in streams.summary(tmp_path / "out")["problems"][0]
