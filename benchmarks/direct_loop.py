@@ -48,18 +48,24 @@ class Game(NamedTuple):
 
 
 def games(
-    scenario: ArmScenario, seeds: Sequence[int], tick: int, stretch: int = 1
+    scenario: ArmScenario, seeds: Sequence[int], tick: int, stretch: int = 1, hashed: bool = False
 ) -> Iterator[Game]:
-    """With a `stretch`, the means are held for that many slots at a time, which saves memory."""
+    """With a `stretch`, the means are held for that many slots at a time, which saves memory.
+
+    `hashed` picks arms by `Policy`'s own hash, which is slow, in place of a generator.
+    """
     slots = np.arange(0, scenario.horizon, stretch)
     means = scenario.means_at(slots)
     means = np.array(means if means.strides[0] else means[:1], order="C")
     least, config = means.min(axis=1), config_for(scenario, None, {}, np.zeros(0), tick)
     for seed in seeds:
         world, old = ArmWorld(scenario, [seed], config), np.arange(scenario.takeover)
+        draws = (
+            world.draws(0) if hashed else np.random.default_rng([seed, 2]).random(scenario.horizon)
+        )
         yield Game(
             *(means, least, world.roles[0], world.pace, world.worth),
-            *(world.draws[0], world.luck[0], world.delays[0], world.sizes[0]),
+            *(draws, world.luck[0], world.delays[0], world.sizes[0]),
             offered=world.offered[0] if world.offered else np.zeros((0, 0), np.int32),
             old_chances=world.old_chances(0, old).copy() if len(old) else np.zeros((0, 0)),
             window=-1 if scenario.window is None else int(scenario.window),
@@ -82,7 +88,10 @@ def play(algorithm: ArmLearner, game: Game) -> Floats:
 
 def check_against_engine(scenario: ArmScenario, learners: Sequence[str], tick: int) -> None:
     for name in learners:
-        direct = [play(contestant(scenario, name, {}), g).sum() for g in games(scenario, [0], tick)]
+        direct = [
+            play(contestant(scenario, name, {}), g).sum()
+            for g in games(scenario, [0], tick, hashed=True)
+        ]
         through_engine = simulate(scenario, name, seeds=[0], tick=tick).regret[:, -1]
         # Not exact, as the join takes the losses of one instant in another order.
         np.testing.assert_allclose(direct, through_engine, rtol=0.01, err_msg=name)

@@ -49,7 +49,8 @@ def problems() -> Iterator[Problem]:
         worlds += [scenario(name), scenario(name), varied(name, 3), varied(name, 10)]
     worlds += [scenario(name) for name in arm_scenarios.OFFERS for _ in range(2)]
     worlds += [
-        scenario(name) for name in ("slow-best", "slow-best", "premium", "broken", "amounts")
+        scenario(name)
+        for name in ("slow-best", "slow-best", "premium", "evening", "broken", "amounts")
     ]
     for world in worlds:
         assert isinstance(world, ArmScenario)

@@ -14,6 +14,7 @@ from delayed_ops import Policy
 from delayed_ops.simulation import (
     ARM_SCENARIOS,
     CONVEX_SCENARIOS,
+    contextual,
     custom,
     delays,
     scenario,
@@ -112,7 +113,14 @@ def test_adaptive_dbgd_beats_the_theorem_in_each_convex_scenario(name):
     assert ours * (10 if world.noise else 1) < theorem
 
 
-@pytest.mark.parametrize("name", ["lost", "time-out", "noisy-valley"])
+def test_one_point_serves_a_point_of_its_own_in_each_slot():
+    world = replace(scenario("bowl", 1, 3000), distance=0.0)
+    run = simulate(world, "one-point", keep_logs=True)
+    served = np.array(run.decisions["point"].to_pylist())
+    assert len(np.unique(served)) > 2900 and run.regret[0, -1] == pytest.approx((served**2).sum())
+
+
+@pytest.mark.parametrize("name", ["lost", "time-out", "on-arrival", "noisy-valley"])
 def test_replaying_the_logs_gives_the_policies_that_were_served(name, tmp_path):
     logs = write_logs(scenario(name, 3, 9000), tmp_path, seed=2)
     assert main(["replay", *logs.replay_arguments, "--output", str(tmp_path / "out")]) == 0
@@ -211,6 +219,7 @@ def test_the_command_compares_plots_and_says_how_to_replay(tmp_path, capsys):
         ("--horizon 0", "horizon"),
         ("--learners adaptive-dexp3,dbgd", "needs an arm learner"),
         ("--scenario bowl --learners thompson", "needs a convex learner"),
+        ("--scenario catalogue --window 5", "only --horizon"),
         ("--scenario bowl --window 5", "with arms"),
     ],
 )
@@ -227,4 +236,5 @@ def test_help_names_every_scenario_and_loads_no_heavy_library():
     )
     text = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert text.endswith("set()\n")
-    assert all(name in "".join(text.split()) for name in [*ARM_SCENARIOS, *CONVEX_SCENARIOS])
+    scenarios = [*ARM_SCENARIOS, *CONVEX_SCENARIOS, *contextual.SCENARIOS]
+    assert all(name in "".join(text.split()) for name in scenarios)

@@ -93,7 +93,8 @@ class Tables:
 
 def addresses_of(algorithm: Any, signatures: Mapping[str, Any]) -> Array:
     """Compile the algorithm's functions of these names."""
-    return _compile(type(algorithm), tuple(signatures.items()))[0]
+    kind: Any = type(algorithm)
+    return _compile(kind, tuple(signatures.items()))[0]
 
 
 @cache  # which also keeps the functions alive for as long as their addresses

@@ -17,7 +17,7 @@ from delayed_ops.compiled import compiled_in_place, inlined
 from delayed_ops.learners.base import Floats
 
 BANDS, MARKS = 14, 10
-SHARED_SIZE, ROW_SIZE = 2 * MARKS + 6 * BANDS, MARKS + BANDS + 4
+SHARED_SIZE, ROW_SIZE = 2 * MARKS + 6 * BANDS, MARKS + BANDS + 5
 
 # shared. The last mark is the present. The final four are scratch: where each band's age falls
 # among the marks, now and at the last `ripen`.
@@ -26,6 +26,7 @@ _SHARES, _REACHED, _MARK, _PART, _OLD_MARK, _OLD_PART = range(-6 * BANDS, 0, BAN
 # table
 _DECISIONS, _OUTCOMES = -ROW_SIZE, MARKS - ROW_SIZE
 _DECIDED = _DECISIONS + MARKS - 1
+YOUNG = -5  # the arm's decisions that have not been through the last band
 EXPOSURE = -4  # of all the arm's decisions
 RIPENED = -3  # how much of that the last `ripen` added for the time that passed
 REVISED = -2  # and how much it added because F has changed
@@ -158,7 +159,7 @@ def _expose(shared: Floats, table: Floats, arm: int, pooling: float) -> None:
     exposure = max(exposure / total, min(outcomes, table[arm, _DECIDED]))
     earlier = min(earlier / total, exposure)
     table[arm, RIPENED], table[arm, REVISED] = exposure - earlier, earlier - table[arm, EXPOSURE]
-    table[arm, EXPOSURE] = exposure
+    table[arm, EXPOSURE], table[arm, YOUNG] = exposure, table[arm, _DECIDED] - reached
 
 
 @inlined

@@ -170,7 +170,7 @@ TRAPS: dict[str, dict[str, Any]] = {
     "evening": _QUICK | {"mean_losses": _evening, "old_policy": _worst_in_the_evening, "arms": 2},
     "broken": _QUICK | {"mean_losses": _broken, "arms": 4, "horizon": 400_000},
     "churn": {"mean_losses": _long_list, "offers": _in_turn(50), "delays": delays("geometric", 10)}
-    | {"arms": 15_000, "horizon": 300_000, "slot_seconds": 86},
+    | {"arms": 15_000, "horizon": 300_000, "slot_seconds": 86, "window": 100},
     "amounts": _QUICK | {"mean_losses": _clicks, "amounts": _amounts, "arms": 5},
 }
 

@@ -27,7 +27,6 @@ class ArmWorld(World):
         self._name_array = pa.array(self._names)
         self.roles = np.array([rng.permutation(arms) for rng in self._rngs])
         self.luck = np.array([rng.random(horizon) for rng in self._rngs])
-        self.draws = [_policy_draws(learner_id(seed), horizon) for seed in seeds]
         self.pace = (
             scenario.pace(arms) if scenario.pace else np.ones(arms)
         )  # by role, as is `worth`
@@ -41,9 +40,13 @@ class ArmWorld(World):
                 self.offered.append(np.sort(arm_of_role[scenario.offers(rng, horizon, arms)]))
         self._samples = isinstance(config.algorithm, Thompson)
         self._policies = [Policy(learner_id(seed), min_share=config.min_share) for seed in seeds]
-        first = with_min_share(self._names, [1 / arms] * arms, config.min_share)
+        first = with_min_share(self._names, [1 / arms] * arms, self._policies[0].min_share)
         self._chances = np.tile(first, (len(seeds), 1))
         self._rewards = np.zeros(self.luck.shape)
+
+    def draws(self, run: int) -> Floats:
+        """The number with which `Policy` picks in each slot."""
+        return _policy_draws(self._policies[run].learner_id, self._scenario.horizon)
 
     def final_means(self, run: int) -> Floats:
         """Each arm's mean loss in the last slot."""
@@ -95,7 +98,7 @@ class ArmWorld(World):
         return runs[rewards > 0], slots[rewards > 0], {"reward": rewards[rewards > 0]}
 
     def _choose(self, run: int, slots: Slots) -> tuple[Slots, Floats]:
-        draws, chances = self.draws[run][slots], self._chances[run]
+        draws, chances = self.draws(run)[slots], self._chances[run]
         arms = chances[:-1].cumsum().searchsorted(draws, "right")
         logged = chances[arms]
         if old := np.count_nonzero(slots < self._scenario.takeover):

@@ -49,7 +49,11 @@ def config_for(
     known = scenario.domain if isinstance(scenario, ConvexScenario) else {}
     if learner in ("dexp3", "dbgd"):
         known |= _theorem_params(scenario, delays)
-    others = ("adaptive-dexp3", "dexp3", *BASELINES) if convex else ("adaptive-dbgd", "dbgd")
+    others = (
+        ("adaptive-dexp3", "dexp3", *BASELINES)
+        if convex
+        else ("adaptive-dbgd", "dbgd", "one-point")
+    )
     if learner not in others:
         config = Config(
             **scenario.settings,

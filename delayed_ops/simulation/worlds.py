@@ -52,38 +52,39 @@ class World(ABC):
 class ConvexWorld(World):
     def __init__(self, scenario: ConvexScenario, seeds: Sequence[int], config: Config) -> None:
         super().__init__(scenario, seeds)
-        self._scenario, self._probes = scenario, scenario.dimensions + 1
+        self._scenario, self._probes = scenario, config.family.probes
         # Two directions at right angles, in whose plane the best point turns.
         axes = np.array([rng.normal(size=(scenario.dimensions, 2)) for rng in self._rngs])
         self._plane = np.linalg.qr(axes).Q * np.sign(axes[:, :1, :1])
         shape = (scenario.horizon, self._probes)
         self._losses = np.array([rng.normal(0, scenario.noise, shape) for rng in self._rngs])
-        self._choices = [Engine(config).first_policy().choose("any")] * len(seeds)
+        self._policies = [Engine(config).first_policy(learner_id(seed)) for seed in seeds]
 
     def adopt(self, runs: Slots, policies: pa.Table) -> None:
-        for run, row in zip(runs, policies.select(["point", "delta"]).to_pylist(), strict=True):
-            self._choices[run] = Policy.from_record(row).choose("any")
+        for run, row in zip(runs, policies.to_pylist(), strict=True):
+            self._policies[run] = Policy.from_record(row)
 
     def serve(self, slots: Slots) -> tuple[Columns, Floats]:
         scenario = self._scenario
         angles = math.tau * scenario.turns * slots / scenario.horizon
         turn = np.array([np.cos(angles), np.sin(angles)])[: self._plane.shape[-1]]
         best = scenario.distance * (self._plane @ turn).transpose(0, 2, 1)
-        points = np.array([choice.points for choice in self._choices])
-        values = scenario.shape(points[:, None] - best[:, :, None])
+        # With probes every slot has the same points. A single point is drawn for each.
+        ids = slots.tolist()[: 1 if self._probes > 1 else None]
+        choices = [[policy.choose(slot) for slot in ids] for policy in self._policies]
+        points = np.array([[choice.points for choice in own] for own in choices])
+        values = scenario.shape(points - best[:, :, None])
         self._losses[:, slots] += values
-        served = points[:, 0].repeat(len(slots), axis=0).ravel()
+        served = np.broadcast_to(points[:, :, 0], best.shape).ravel()
         offsets = np.arange(0, len(served) + 1, scenario.dimensions, dtype=np.int32)
-        columns = {
-            "point": pa.ListArray.from_arrays(offsets, served),
-            "delta": np.array([choice.delta for choice in self._choices]).repeat(len(slots)),
-        }
+        columns: Columns = {"point": pa.ListArray.from_arrays(offsets, served)}
+        if self._probes > 1:
+            columns["delta"] = np.array([own[0].delta for own in choices]).repeat(len(slots))
         # Every probe is served to somebody, and the best point's loss is 0.
         return columns, values.mean(axis=-1)
 
     def outcomes(self, runs: Slots, slots: Slots) -> tuple[Slots, Slots, Columns]:
-        columns = {
-            "loss": self._losses[runs, slots].ravel(),
-            "probe": np.tile(np.arange(self._probes), len(runs)),
-        }
+        columns: Columns = {"loss": self._losses[runs, slots].ravel()}
+        if self._probes > 1:
+            columns["probe"] = np.tile(np.arange(self._probes), len(runs))
         return runs.repeat(self._probes), slots.repeat(self._probes), columns

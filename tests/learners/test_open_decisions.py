@@ -11,6 +11,7 @@ from scipy.stats import norm
 from delayed_ops import Config, Engine, Policy
 from delayed_ops.learners import ArmLearner, delay
 from delayed_ops.learners.base import ANONYMOUS, ATTACHED, CLOSED, OPENED
+from delayed_ops.simulation import scenario, simulate
 from tests.learners.test_adaptive_dexp3 import at, chances_in
 from tests.logs import at as moment
 from tests.logs import decision, loss
@@ -182,3 +183,8 @@ def test_a_state_of_format_1_keeps_what_it_learned_and_gains_its_open_decisions(
     assert old.probabilities_for(["a", "c"])["a"] > 0.99
     engine.save(tmp_path)
     assert Engine.load(tmp_path).policies().equals(engine.policies())
+
+
+def test_conversions_that_all_come_after_a_trial_are_not_taken_for_changes():
+    # Thompson sampling that waits for the window loses about 800 here.
+    assert simulate(scenario("free-trial"), seeds=range(2), tick=1000).regret[:, -1].mean() < 700

@@ -66,16 +66,10 @@ class AdaptiveDexp3(ArmLearner):
         new_table[:, [at.ODDS, at.LAST_SEEN, at.SPACING, at.MISSED]] = table[:, [7, 9, 10, 11]]
         new_shared[[at.DECISIONS, at.ROLL_CALL, at.VARIANCE, at.AGE]] = shared[[1, 1, 4, 12]]
         new_shared[[at.RESIDUAL_SQUARES, at.RESIDUAL_CUBES]] = shared[[4, 5]]
-        new_shared[at.SHARPNESS] = _sharpness.py_func(self.params, len(table))  # type: ignore[attr-defined]
         return new_shared, new_table
 
     @staticmethod
-    def start(params: Floats, shared: Floats, table: Floats) -> None:
-        shared[at.SHARPNESS] = _sharpness(params, len(table))
-
-    @staticmethod
     def add_arm(params: Floats, shared: Floats, table: Floats) -> None:
-        shared[at.SHARPNESS] = _sharpness(params, len(table))
         absence.note_new_arm(shared, table)
 
     @staticmethod
@@ -124,7 +118,7 @@ class AdaptiveDexp3(ArmLearner):
     def scored_policy(
         params: Floats, shared: Floats, table: Floats, out: Floats, scores: Floats
     ) -> bool:
-        leader, _, _ = choosing.score(params, shared, table, scores)
+        leader = choosing.score(params, shared, table, scores)[0]
         choosing.weigh(table, scores, leader, out)
         # With little known, the probabilities still rank the arms, and the row stays small.
         known = shared[at.OFFERS] > 0 or shared[at.AGE] + shared[at.FILL] > 10 * len(table)
@@ -134,11 +128,6 @@ class AdaptiveDexp3(ArmLearner):
 @inlined
 def _block_size(table: Floats) -> int:
     return 24 + 3 * len(table)
-
-
-@inlined
-def _sharpness(params: Floats, arms: int) -> float:
-    return params[at.GREED] * (max(arms, 2) / 10) ** params[at.GREED_POWER]
 
 
 @inlined
@@ -183,7 +172,7 @@ def _ripen(params: Floats, shared: Floats, table: Floats) -> None:
         table[arm, at.BLOCK_COUNT] = table[arm, at.BLOCK_COUNT] * factor + table[arm, delay.RIPENED]
 
 
-@numba.njit(error_model="numpy", _nrt=True)  # type: ignore[call-overload]
+@numba.njit(error_model="numpy", _nrt=True)
 def _close_block(params: Floats, shared: Floats, table: Floats) -> None:
     _review(params, shared, table, np.empty((len(table), 3)), np.empty(len(table)))
 
@@ -193,20 +182,18 @@ def _review(params: Floats, shared: Floats, table: Floats, scores: Floats, share
     """Look for changes in the block, and then take it into the sums."""
     if at.counts_silence(params) and shared[at.UNRIPE] > 0:
         _ripen(params, shared, table)
-    leader, shared[at.VARIANCE], shared[at.PRIOR_COUNT] = choosing.score(
-        params, shared, table, scores
-    )
+    pooled = choosing.score(params, shared, table, scores)
+    leader, shared[at.VARIANCE], shared[at.CENTRE], shared[at.PRIOR_COUNT] = pooled
     choosing.weigh(table, scores, leader, shares)
     absence.call_roll(shared, table, shares)
     move = changes.follow_level(params, shared, table)
     changes.recheck(params, shared, table, scores, leader)
-    if move != 0:
+    if move > 0:
         changes.doubt_all(params, shared, table, move, leader)
     for arm in range(len(table)):
         count, mean, squares = choosing.with_block(shared, table, arm)
         table[arm, at.COUNT], table[arm, at.MEAN], table[arm, at.SQUARES] = count, mean, squares
         table[arm, at.BLOCK_COUNT] = table[arm, at.BLOCK_SUM] = table[arm, at.BLOCK_SQUARES] = 0.0
     shared[at.FILL] = shared[at.UNRIPE] = 0.0
-    shared[at.SHARPNESS] = _sharpness(params, len(table))
     shared[at.RESIDUAL_SQUARES] *= 0.999
     shared[at.RESIDUAL_CUBES] *= 0.999

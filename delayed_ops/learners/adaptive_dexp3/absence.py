@@ -45,6 +45,7 @@ def call_roll(shared: Floats, table: Floats, shares: Floats) -> None:
     for arm in range(len(table)):
         if table[arm, at.LAST_SEEN] > since:
             table[arm, at.MISSED] = 0.0
+        table[arm, at.PRESENT] = 1 / max(table[arm, at.SPACING], 1.0)
         silence = shared[at.DECISIONS] - max(table[arm, at.LAST_SEEN], since)
         # An arm seen once or twice has no habit to speak of.
         spacing = min(table[arm, at.SPACING], len(table) * (1 + table[arm, at.COUNT]) ** 2)

@@ -1,6 +1,6 @@
 """Corrections for arms that met other customers than their rivals did.
 
-Either costs precision, so it is made only as far as the log shows it beyond chance.
+Either costs precision, so it is made only as far as the log calls for it.
 """
 
 import math
@@ -9,7 +9,6 @@ from delayed_ops.compiled import inlined
 from delayed_ops.learners.adaptive_dexp3 import layout as at
 from delayed_ops.learners.base import Floats, Rows
 
-_EVIDENCE = 4.0  # a log likelihood ratio
 _LEAST_CHANCE = 0.05  # as a part of an even share: it bounds the weights
 
 
@@ -27,7 +26,7 @@ def note(
         table[arm, at.WEIGHTED_SUM] += weight * value
         table[arm, at.SQUARED_WEIGHTS] += new * weight**2
     if len(offered):
-        residual = value - new * table[arm, at.MEAN]
+        residual = value - new * _edge(shared, table, arm)
         shared[at.OFFERS] += new
         shared[at.OFFER_SUM] += residual
         for other in offered:
@@ -37,37 +36,54 @@ def note(
 
 
 @inlined
-def correction(
-    shared: Floats, table: Floats, arm: int, variance: float, unripe: float
-) -> tuple[float, float]:
-    """What to add to the arm's mean, and the variance of that.
-
-    `variance` is that of one value. `unripe` is how far outcomes still to come may skew a mean.
-    """
-    shift = doubt = 0.0
-    count, weights = table[arm, at.LOGGED], table[arm, at.WEIGHTS]
-    if table[arm, at.SQUARED_WEIGHTS] * count > 1.001 * weights**2:
-        # Weighing by 1 / probability gives the mean over all the times that the arm was offered.
-        size = weights**2 / table[arm, at.SQUARED_WEIGHTS]
-        gap = table[arm, at.WEIGHTED_SUM] / weights - table[arm, at.LOGGED_SUM] / count
-        shift, doubt = _if_clear(shared, gap, size, variance * (1 / size - 1 / count), unripe)
-    peers = table[arm, at.PEERS]
-    if peers >= 1:
-        # Where its rivals do better than usual beside it, the arm has better customers.
-        gap = shared[at.OFFER_SUM] / shared[at.OFFERS] - table[arm, at.PEER_SUM] / peers
-        more = _if_clear(shared, gap, peers, variance / peers, unripe)
-        shift, doubt = shift + more[0], doubt + more[1]
-    return shift, doubt
+def _edge(shared: Floats, table: Floats, arm: int) -> float:
+    """How far the arm's mean is from the middle of all. Unlike the mean, it starts out right."""
+    count = table[arm, at.COUNT]
+    return (table[arm, at.MEAN] - shared[at.CENTRE]) * count / (count + shared[at.PRIOR_COUNT] + 1)
 
 
 @inlined
-def _if_clear(
-    shared: Floats, gap: float, size: float, variance: float, unripe: float
+def for_habit(
+    params: Floats, shared: Floats, table: Floats, arm: int, variance: float, unripe: float
 ) -> tuple[float, float]:
-    noise = variance + unripe**2
-    if at.beyond_chance(shared, gap * size, noise * size**2, _EVIDENCE):
-        return gap * (1 - noise / gap**2), variance
-    return 0.0, 0.0
+    """What to add to the mean of an arm that was served more at some times, and its variance.
+
+    Weighing by 1 / probability gives its mean over all the times that it was offered. `variance`
+    is that of one value. `unripe` is how far the outcomes still to come may skew a mean.
+    """
+    count, weights = table[arm, at.LOGGED], table[arm, at.WEIGHTS]
+    if table[arm, at.SQUARED_WEIGHTS] * count <= 1.001 * weights**2:
+        return 0.0, 0.0
+    size = weights**2 / table[arm, at.SQUARED_WEIGHTS]
+    gap = table[arm, at.WEIGHTED_SUM] / weights - table[arm, at.LOGGED_SUM] / count
+    error = variance * (1 / size - 1 / count)
+    noise = error + unripe**2
+    if not at.beyond_chance(shared, gap * size, noise * size**2, params[at.WEIGHING]):
+        return 0.0, 0.0
+    return gap * (1 - noise / gap**2), error
+
+
+@inlined
+def for_audience(
+    params: Floats, shared: Floats, table: Floats, arm: int, variance: float, unripe: float
+) -> tuple[float, float]:
+    """The same, for an arm that is offered only to some customers.
+
+    Where its rivals do better than usual beside it, those are better customers. Either they are
+    like all others, or they differ by about as much as the arm seems to.
+    """
+    peers = table[arm, at.PEERS]
+    odds = params[at.AUDIENCE] * (1 - table[arm, at.PRESENT])
+    if peers < 1 or odds < 1e-3:
+        return 0.0, 0.0
+    gap = shared[at.OFFER_SUM] / shared[at.OFFERS] - table[arm, at.PEER_SUM] / peers
+    noise = variance / peers + unripe**2
+    spread = _edge(shared, table, arm) ** 2 + variance / (shared[at.PRIOR_COUNT] + 1) / 4
+    kept = spread / (spread + noise)
+    odds *= math.sqrt(1 - kept + 1e-12) * math.exp(min(kept * gap**2 / noise / 2, 50.0))
+    chance, shift = odds / (1 + odds), kept * gap
+    # More than the mixture's variance, or the rivals would not be served enough to settle it.
+    return chance * shift, min(4 * chance, 1.0) * (kept * noise + (1 - chance) * shift**2)
 
 
 @inlined

@@ -3,12 +3,15 @@
 import math
 
 from delayed_ops.compiled import inlined
+from delayed_ops.learners import delay
 from delayed_ops.learners.adaptive_dexp3 import bias
 from delayed_ops.learners.adaptive_dexp3 import layout as at
 from delayed_ops.learners.adaptive_dexp3.choosing import LOSS
 from delayed_ops.learners.base import Floats
 
 _MEMORY = 2_000_000  # decisions, over which changes are counted
+_SPELL = 1.0  # open decisions are a spell where they would tell the gap by one standard error
+_CONVICTION = 0.3  # the odds at which an arm's past is dropped
 
 
 @inlined
@@ -39,7 +42,7 @@ def is_outdated(shared: Floats, table: Floats, arm: int, age: float, loss: float
 
 @at.part
 def follow_level(params: Floats, shared: Floats, table: Floats) -> float:
-    """Test whether all arms' values have moved over the last 2, 8, 32... blocks.
+    """Test whether all arms' values have moved over the last 1, 4, 16... blocks.
 
     Return the move, or 0. The level takes it, so that it changes no arm's rank.
     """
@@ -50,10 +53,11 @@ def follow_level(params: Floats, shared: Floats, table: Floats) -> float:
         own = max(shared[at.VARIANCE], table[arm, at.SQUARES] / (table[arm, at.COUNT] + 1))
         timing = at.counts_silence(params) * (shared[at.LEVEL] + table[arm, at.MEAN]) ** 2
         noise += weight * (own + timing)
-    move, worth, fading = 0.0, 0.0, 0.5
+    off = total + count * (shared[at.LEVEL] - shared[at.CALM])
+    move, worth, fading = 0.0, 0.0, 1.0
     for scale in range(at.SCALES):
         kept, fading = 1 - fading, fading / 4
-        deviation = shared[at.DEVIATIONS + scale] * kept + total
+        deviation = shared[at.DEVIATIONS + scale] * kept + off
         counted = shared[at.DEVIATION_COUNTS + scale] * kept + count
         variance = shared[at.DEVIATION_VARIANCES + scale] * kept**2 + noise
         shared[at.DEVIATIONS + scale], shared[at.DEVIATION_COUNTS + scale] = deviation, counted
@@ -67,30 +71,38 @@ def follow_level(params: Floats, shared: Floats, table: Floats) -> float:
     if move**2 > params[at.JUMP] * shared[at.VARIANCE] and fresh_lead * move > 0:
         shared[at.JUMPED_AT] = shared[at.LATEST_DECISION]
     if move != 0:
-        shared[at.LEVEL] += move
-        shared[at.LEVEL_COUNT] = worth
+        shared[at.LEVEL] = shared[at.CALM] = shared[at.CALM] + move
+        shared[at.LEVEL_COUNT] = shared[at.CALM_COUNT] = worth
         for cell in range(at.DEVIATIONS, at.SHARED_SIZE):
             shared[cell] = 0.0
     elif shared[at.LEVEL_COUNT] > 0:  # Until it first moves, the level is 0 by definition.
-        shared[at.LEVEL_COUNT] += count
+        shared[at.CALM_COUNT] += count
+        shared[at.CALM] += off / shared[at.CALM_COUNT]
+        shared[at.LEVEL_COUNT] = (
+            min(
+                shared[at.LEVEL_COUNT],
+                params[at.LEVEL_MEMORY] * shared[at.AGE] / (1 + shared[at.FALLS]),
+            )
+            + count
+        )
         shared[at.LEVEL] += total / shared[at.LEVEL_COUNT]
     return move
 
 
 @at.part
 def doubt_all(params: Floats, shared: Floats, table: Floats, move: float, leader: int) -> None:
-    """A move of the level may be the leader's alone. Only serving the others can show it."""
-    if move > 0:
-        shared[at.CHANGES] += shared[at.FALLS] > 0 and shared[at.LEADER] != leader
-        shared[at.FALLS] += 1
-        shared[at.LEADER] = leader
-    record = min((1 + shared[at.CHANGES]) / max(shared[at.FALLS], 1.0), 1.0)
-    chance = record ** params[at.DOUBT_POWER] * (1.0 if move > 0 else params[at.DOUBT_OF_GAIN])
-    added = params[at.DOUBT] * chance * move**2 / shared[at.VARIANCE]
+    """A fall of the level may be the leader's alone. Only serving the others can show it."""
+    shared[at.CHANGES] += shared[at.FALLS] > 0 and shared[at.LEADER] != leader
+    shared[at.FALLS] += 1
+    shared[at.LEADER] = leader
+    chance = min((1 + shared[at.CHANGES]) / shared[at.FALLS], 1.0) ** params[at.DOUBT_POWER]
+    best, usual = table[leader, at.MEAN], 0.0
     for arm in range(len(table)):
+        usual += (table[arm, at.MEAN] - best) ** 2 * (table[arm, at.COUNT] > 0) / len(table)
+    for arm in range(len(table)):
+        most = params[at.DOUBT_LIMIT] * max((table[arm, at.MEAN] - best) ** 2, usual)
+        added = params[at.DOUBT] * chance * min(move**2, most) / shared[at.VARIANCE]
         _forget(table, arm, 1 / (1 + table[arm, at.COUNT] * added))
-        gap = max(table[arm, at.MEAN] - table[leader, at.MEAN], 0.0)
-        table[arm, at.MEAN] -= min(gap, max(move, 0.0)) * min(params[at.CATCH_UP] * chance, 1.0)
 
 
 @at.part
@@ -104,19 +116,23 @@ def recheck(params: Floats, shared: Floats, table: Floats, scores: Floats, leade
         kept = _MEMORY / shared[at.AGE]
         for counter in (at.AGE, at.FALLS, at.CHANGES):
             shared[counter] *= kept
-    rate = (1 + params[at.HAZARD_PER_CHANGE] * shared[at.CHANGES]) / (1 + len(table) / 100)
+    rate = (1 + params[at.HAZARD_PER_CHANGE] * shared[at.CHANGES]) / (
+        1 + len(table) / params[at.HAZARD_ARMS]
+    )
     hazard = params[at.HAZARD] * rate**2 * (1e5 / (shared[at.AGE] + 1000)) ** 0.3
     for arm in range(len(table)):
         gap, odds = max(scores[arm, LOSS], 0.0), table[arm, at.ODDS]
         own = max(shared[at.VARIANCE], table[arm, at.SQUARES] / (table[arm, at.COUNT] + 1))
         residual, count = _block_residual(shared, table, arm)
-        if count > 0 or residual != 0:
-            gain = params[at.OVERTAKE] * gap + 1.5 * math.sqrt(own / table[arm, at.COUNT])
+        if gap > 0 and (count > 0 or residual != 0):
+            gain = params[at.OVERTAKE] * gap
             noise = own + params[at.HEAVY_TAIL] * gain**2
             odds *= math.exp(min(-gain * (residual + count * gain / 2) / noise, 5.0))
         distance = gap**2 / (own + params[at.HEAVY_TAIL] * gap**2)
-        odds += size * hazard / (1 + params[at.HAZARD_DISTANCE] * distance)
-        if odds > params[at.CONVICTION] and arm != leader:
+        # Outcomes of an earlier spell, should they come all at once, must not pass for a change.
+        if not (at.counts_silence(params) and table[arm, delay.YOUNG] * distance > _SPELL):
+            odds += size * hazard / (1 + params[at.HAZARD_DISTANCE] * distance)
+        if odds > _CONVICTION and arm != leader:
             odds = 0.0
             _forget(table, arm, 1 / (1 + table[arm, at.COUNT] * distance))
             table[arm, at.MEAN] -= gap

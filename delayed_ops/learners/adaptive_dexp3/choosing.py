@@ -28,38 +28,38 @@ def with_block(shared: Floats, table: Floats, arm: int) -> tuple[float, float, f
 @at.part
 def score(
     params: Floats, shared: Floats, table: Floats, scores: Floats
-) -> tuple[int, float, float]:
-    """Fill `scores`. Return the leader, the variance of one value, and the prior's worth."""
+) -> tuple[int, float, float, float]:
+    """Fill `scores`. Return the leader, and the VARIANCE, CENTRE and PRIOR_COUNT of all arms."""
     variance, centre, prior = _pool(params, shared, table, scores)
     leader, lowest = 0, math.inf
     for arm in range(len(table)):
         mean, squares, count = scores[arm, 0], scores[arm, 1], scores[arm, 2]
         # An arm that has had no click yet must not seem free of noise.
-        own, pending, unripe = max(variance, squares / (count + at.TINY)), 0.0, 0.0
+        own, unripe = max(variance, squares / (count + at.TINY)), 0.0
         if at.counts_silence(params):
             # Whether an outcome has come yet is a matter of chance too.
             pending = delay.pending(table, arm)
             young, usual = pending / (pending + count + at.TINY), abs(shared[at.LEVEL] + mean)
             own, unripe = own + young * usual**2, young * usual
-        shift, doubt = bias.correction(shared, table, arm, own, unripe)
-        loss = centre + (mean + shift - centre) * count / (count + prior)
-        known = count + params[at.PRIOR_TRUST] * prior + params[at.PENDING_TRUST] * pending + 1e-6
-        error = own / known + doubt
+        habit = bias.for_habit(params, shared, table, arm, own, unripe)
+        audience = bias.for_audience(params, shared, table, arm, own, unripe)
+        loss = centre + (mean + habit[0] + audience[0] - centre) * count / (count + prior)
+        known = count + 1e-6
+        error = own / known + habit[1] + audience[1]
         scores[arm, LOSS], scores[arm, VARIANCE], scores[arm, EXTRA] = loss, error, known
         rank = loss + math.sqrt(error) + 1e6 * (table[arm, at.MISSED] > absence.PATIENCE)
         if rank < lowest:
             leader, lowest = arm, rank
-    best, scale = scores[leader, LOSS], 1 / shared[at.SHARPNESS] ** 2
+    best, scale = scores[leader, LOSS], 1 / params[at.GREED] ** 2
     floor = params[at.FLOOR] / (1 - params[at.FLOOR]) / len(table)
     for arm in range(len(table)):
         gap, known = scores[arm, LOSS] - best, scores[arm, EXTRA]
         # With the gap in the variance, a few losses cannot condemn an arm however bad they are.
         tail = params[at.HEAVY_TAIL] * max(gap, 0.0) ** 2 * (known + 2) / known**2
         scores[arm, LOSS], scores[arm, VARIANCE] = gap, (scores[arm, VARIANCE] + tail) * scale
-        # An arm that the log serves far more often than a recheck would needs none.
-        odds = table[arm, at.ODDS]
-        scores[arm, EXTRA] = odds + floor * (1 - min(max(gap, 0.0), 1.0) / 16)
-    return leader, variance, prior
+        # The floor leans a little to the better arms, which ranks those that have nothing else.
+        scores[arm, EXTRA] = table[arm, at.ODDS] + floor * (1 - min(max(gap, 0.0), 1.0) / 16)
+    return leader, variance, centre, prior / params[at.PRIOR]
 
 
 @inlined
@@ -75,7 +75,7 @@ def _pool(
         count, mean, squares = with_block(shared, table, arm)
         scratch[arm, 0], scratch[arm, 1], scratch[arm, 2] = mean, squares, count
         if count > 0:
-            error = 1 / (count + shared[at.PRIOR_COUNT] / params[at.PRIOR])
+            error = 1 / (count + shared[at.PRIOR_COUNT])
             weight = count * error
             arms, counts, all_squares = arms + 1, counts + count, all_squares + squares
             weights, errors = weights + weight, errors + error
@@ -99,8 +99,10 @@ def weigh(table: Floats, scores: Floats, leader: int, out: Floats) -> None:
         trust = count / (count + 2 * len(table)) * absence.presence(table, arm)
         out[arm] = trust * math.exp(-z * (SLOPE + z / 2)) if z < 6 else 0.0
         weights += out[arm]
+    scale = 1 / weights
     for arm in range(len(table)):
-        out[arm] = out[arm] / weights + scores[arm, EXTRA] * absence.presence(table, arm)
+        out[arm] = out[arm] * scale + scores[arm, EXTRA] * absence.presence(table, arm)
         total += out[arm]
+    scale = 1 / total
     for arm in range(len(table)):
-        out[arm] /= total
+        out[arm] *= scale
