@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Mapping, Sequence
 from math import asinh, exp, sqrt
 from operator import mul
+from types import NoneType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ FARTHEST = 4.0  # standard deviations, to which a scaled number is clipped
 # z × SOFTNESS standard errors of the gap has the weight exp(−TAIL·z − z²/2).
 OPTIMISM, SOFTNESS, TAIL = 0.7, 0.3, 1.5
 LEAST_WEIGHT = 1e-5  # so that no probability is 0, and other policies can be evaluated
-_KEPT = 20_000  # candidates
+_KEPT = 10_000  # candidates
 
 # Its slot or, for a rare one, a negative number of its own; its value; and a rare one's row.
 Term = tuple[int, float, int]
@@ -67,8 +68,10 @@ class _Side:
 class _Candidate(NamedTuple):
     features: list[Feature]
     texts: frozenset[int]
-    terms: dict[int, float]  # the value of each
-    rare: dict[int, int]  # the row of each that has no block
+    # Its value for each block; its rare terms' means by column, and their variances; and the squares
+    # of those values.
+    vector: bytes
+    rare: dict[int, tuple[float, int]]  # the value and the row of each, but for its name
 
 
 class Scorer:
@@ -98,7 +101,7 @@ class Scorer:
         ones = np.ones(len(self._kernels))
         exponents = np.vstack([-2.0 * centres, ones, (centres.astype(float) ** 2).sum(axis=0)])
         self._exponents = -kernels["scale"] * exponents.T
-        self._candidates: dict[Any, _Candidate] = {}
+        self._candidates: dict[str, Any] = {}  # by name: its features, and what they gave
 
     def chances(
         self,
@@ -109,61 +112,76 @@ class Scorer:
         if len(names) > rules.MAX_CANDIDATES:
             raise LimitError(f"{len(names):,} arms are past the limit of {rules.MAX_CANDIDATES:,}")
         request = flatten(context) if context else []
-        candidates = self._matched(list(map(self._candidate, names, features)), request)
-        means, variances = self._effects(request, candidates)
+        candidates = self._matched(self._candidates_of(names, features), request)
+        effects, blocks = self._effects(request), self._blocks
+        vectors = np.frombuffer(b"".join([one.vector for one in candidates]), np.float32)
+        vectors = vectors.reshape(len(names), -1)
+        means, variances = effects.dot(vectors.T).tolist()
         optimism, softness = OPTIMISM * self._exploration, SOFTNESS * self._exploration
-        scores, own_variances = [], []
-        for candidate in candidates:
-            mean = variance = 0.0
-            for term, x in candidate.terms.items():
-                mean += x * means[term]
-                variance += x * x * variances[term]
-            scores.append(mean + optimism * sqrt(variance))
-            own_variances.append(variance)
+        scores = [mean + optimism * sqrt(own) for mean, own in zip(means, variances, strict=True)]
         best = max(scores)
-        at = scores.index(best)
-        leader, weights = candidates[at].terms, []
-        for score, variance, candidate in zip(scores, own_variances, candidates, strict=True):
-            variance += own_variances[at]  # of the gap, to which a term that both have adds less
-            for term, x in candidate.terms.items():
-                if term in leader:
-                    variance -= 2 * x * leader[term] * variances[term]
-            errors = (best - score) / (softness * sqrt(abs(variance) + 1e-12))
+        leader = scores.index(best)
+
+        # A term that an arm shares with the leader adds less to the variance of their gap.
+        of_blocks = effects[1, -blocks:]
+        shared = vectors[:, :blocks].dot(vectors[leader, :blocks] * of_blocks).tolist()
+        for term, (x, row) in candidates[leader].rare.items():
+            size = len(self._ones)
+            variance = float(self._arm.rare[row, size:].dot(effects[1, -blocks - size : -blocks]))
+            for at, candidate in enumerate(candidates):
+                shared[at] += x * candidate.rare.get(term, (0.0,))[0] * variance
+        weights, leaders = [], variances[leader]
+        for score, variance, common in zip(scores, variances, shared, strict=True):
+            errors = (best - score) / softness / sqrt(abs(variance + leaders - 2 * common) + 1e-12)
             weights.append(exp(-errors * (TAIL + errors / 2)) + LEAST_WEIGHT)
         total = sum(weights)
         return [weight / total for weight in weights]
 
+    def _candidates_of(
+        self, names: Sequence[str], features: Sequence[Mapping[str, Any] | None]
+    ) -> list[_Candidate]:
+        found, kept = [], self._candidates
+        for name, own in zip(names, features, strict=True):
+            known: Any = kept.get(name)
+            try:
+                is_same = known is not None and known[0] == (own or {})
+            except ValueError:  # An array has taken a number's place.
+                is_same = False
+            found.append(known[1] if is_same else self._candidate(name, own))
+        return found
+
     def _candidate(self, name: str, features: Mapping[str, Any] | None) -> _Candidate:
-        # With the types, because True equals 1.
-        key: Any = (name, *features.items(), *map(type, features.values())) if features else name
-        try:
-            return self._candidates[key]
-        except TypeError:  # A list or a record is among the features.
-            key = None
-        except KeyError:
+        own = {key: value for key, value in (features or {}).items() if key != "arm"}
+        candidate = self._with_terms([(rules.ARM_FIELD, hashed(name)), *flatten(own)])
+        # A list or a record could change in place, so a candidate that has one is not kept.
+        if all(type(value) in (str, int, float, bool, NoneType) for value in own.values()):
             if len(self._candidates) >= _KEPT:
                 self._candidates.clear()
-        own = flatten({k: value for k, value in features.items() if k != "arm"}) if features else []
-        candidate = self._with_terms([(rules.ARM_FIELD, hashed(name)), *own])
-        if key:
-            self._candidates[key] = candidate
+            self._candidates[name] = own, candidate
         return candidate
 
     def _with_terms(self, features: list[Feature]) -> _Candidate:
-        terms: dict[int, float] = {}
-        rare = {}
+        blocks, size = self._blocks, len(self._ones)
+        values, rare = [0.0] * blocks, dict[int, tuple[float, int]]()
         for feature in features:
             term, x, row = self._arm.term(*feature)
-            terms[term] = terms.get(term, 0.0) + x
-            if term < 0:
-                rare[term] = row
+            if term >= 0:
+                values[term] += x
+            else:
+                rare[term] = x + rare.get(term, (0.0,))[0], row
+        vector = np.array([*values, *[0.0] * 2 * size, *map(mul, values, values)], np.float32)
+        for x, row in rare.values():
+            own = self._arm.rare[row]
+            vector[blocks:-blocks] += own if x == 1 else own * np.repeat([x, x * x], size)
+        rare.pop(-1 - key_of(*features[0]), None)
         texts = frozenset(value for field, value in features if field % KINDS in (TEXT, rules.ARM))
-        return _Candidate(features, texts, terms, rare)
+        return _Candidate(features, texts, vector.tobytes(), rare)
 
     def _matched(self, candidates: list[_Candidate], request: list[Feature]) -> list[_Candidate]:
         """With a feature for each text shared with the context, and each product of embeddings."""
         texts = {value for field, value in request if field % KINDS == TEXT}
-        embeddings = rules.embeddings(request)
+        is_wide = len(request) - len(texts) >= rules.SHORTEST_EMBEDDING
+        embeddings = rules.embeddings(request) if is_wide else []
         for number, candidate in enumerate(candidates):
             if not embeddings and texts.isdisjoint(candidate.texts):
                 continue
@@ -184,10 +202,8 @@ class Scorer:
             candidates[number] = self._with_terms(candidate.features + matches)
         return candidates
 
-    def _effects(
-        self, request: list[Feature], candidates: list[_Candidate]
-    ) -> tuple[dict[int, Any], dict[int, float]]:
-        """The mean and the variance of what a unit of each term adds to the log-odds."""
+    def _effects(self, request: list[Feature]) -> Any:
+        """Two rows, which times a candidate's vector give its log-odds and their variance."""
         size, blocks = len(self._ones), self._blocks
         listed, rows = [1.0] + [0.0] * (size - 1), list[int]()
         for feature in sorted(request) if len(request) > rules.MAX_TEXTS else request:
@@ -196,23 +212,21 @@ class Scorer:
                 listed[term] += x
             elif len(rows) < rules.MAX_TEXTS:
                 rows.append(row)
-        values = np.array(listed, np.float32)
-        rare: dict[int, int] = {}
-        for candidate in candidates:
-            rare.update(candidate.rare)
-        own = self._arm.rare.take(list(rare.values()), axis=0)
-        means = dict(zip(rare, own[:, :size].dot(values).tolist(), strict=True))
-        variances = dict(zip(rare, own[:, size:].dot(values * values).tolist(), strict=True))
+        values, effects = (
+            np.array(listed, np.float32),
+            np.zeros((2, 2 * (blocks + size)), np.float32),
+        )
+        effects[0, blocks : blocks + size] = values
+        effects[1, blocks + size : -blocks] = values * values
         if self._inputs:
             inputs = [listed[column] for column in self._inputs]
             inputs += sum(map(mul, inputs, inputs)), 1.0
             values[self._kernels] = np.exp(self._exponents.dot(inputs))
         products = self._weights.dot(values)
-        of_blocks = np.square(products[:-blocks]).reshape(blocks, -1).dot(self._ones)
-        effects = np.concatenate((products[-blocks:], of_blocks))
+        means, roots = products[-blocks:], products[:-blocks]
+        variances = (roots * roots).reshape(blocks, size).dot(self._ones)
         for row in rows:
-            effects += self._context.rare[row]
-        listed = effects.tolist()
-        means.update(enumerate(listed[:blocks]))
-        variances.update(enumerate(listed[blocks:]))
-        return means, variances
+            means += self._context.rare[row, :blocks]
+            variances += self._context.rare[row, blocks:]
+        effects[0, :blocks], effects[1, -blocks:] = means, variances
+        return effects

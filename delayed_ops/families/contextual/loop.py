@@ -70,11 +70,12 @@ RULES = np.dtype(
     ],
     align=True,
 )
-ALARM = 6.0  # the log of the odds at which outcomes are taken to have changed
+ALARM = 7.0  # the log of the odds at which outcomes are taken to have changed
 _DROP = 0.75  # the factor on the odds that the alarm looks for
 _AGE_EDGES = np.append(0, 1e3 * 1.6 ** np.arange(AGE_BUCKETS))  # in microseconds
 _GOLDEN = (5**0.5 - 1) / 2
 _END, _KIND = (1 << END_BITS) - 1, KINDS - 1
+_SERVED_ONLY, _ALL = np.False_, np.True_  # numba would compile a function anew for each literal
 _u = np.uint64  # An unsigned index spares a check for negative ones.
 
 
@@ -162,7 +163,7 @@ def _weight(rare: Rare, row: int, slot: int, prior: float) -> Any:
 @compiled_in_place
 def column_values(state: State, work: Work, words: Array, starts: Array, out: Array) -> None:
     for row, start in enumerate(starts):
-        _predict(state, work, words, start, False)
+        _predict(state, work, words, start, _SERVED_ONLY)
         for column in range(out.shape[1]):
             out[row, column] = work.values[column]
 
@@ -295,7 +296,7 @@ def _expected(work: Work, candidate: Any) -> Any:
 @compiled_in_place
 def choose(state: State, work: Work, words: Array, start: int) -> int:
     """Give each candidate its chance, as `serving.contextual` does. Return how many there are."""
-    candidates = work.candidates[: _predict(state, work, words, start, True)]
+    candidates = work.candidates[: _predict(state, work, words, start, _ALL)]
     leader, rules, total, best = candidates[0], work.rules[0], 0.0, -np.inf
     for number in range(_u(len(candidates))):
         candidate = candidates[number]
@@ -344,17 +345,18 @@ def _lift(work: Work, candidates: Array) -> None:
 
 @inlined
 def _watch(clock: Any, expected: float, reward: float, taught: float, weight: float) -> None:
-    """Two CUSUM tests for a change: that rewards have fallen, and that they follow the
-    predictions only half as far from their usual level as they should."""
+    """Two CUSUM tests for a change: that rewards have fallen, and that a constant would
+    predict them better. The second counts half, as a young model is often no better."""
     successes, failures = reward - taught, taught - reward
     if np.isnan(taught):
         successes, failures, clock.examples = reward, 1 - reward, clock.examples + 1
         clock.usual += (expected - clock.usual) / min(clock.examples, 1000)
     lower = _DROP * expected / (1 - expected + _DROP * expected)
     fall = _log_ratio(lower, expected, successes, failures)
-    flattening = _log_ratio((expected + clock.usual) / 2, expected, successes, failures)
     clock.fallen = max(clock.fallen + weight * fall, 0)
-    clock.flattened = max(clock.flattened + weight * flattening, 0)
+    if not 0.5 < expected / clock.usual < 1.6:  # Nearer ones may be noise in a sound model.
+        flattening = _log_ratio(clock.usual, expected, successes, failures)
+        clock.flattened = max(clock.flattened + weight * flattening / 2, 0)
 
 
 @inlined
@@ -373,7 +375,7 @@ def teach(state: State, work: Work, words: Array, start: int, reward: float, tau
     """One step of assumed-density filtering. Where the example was `taught` another reward
     before, the means move by the difference, and nothing becomes more certain."""
     clock, counts, size = state.clock[0], work.counts[0], _u(len(state.columns))
-    _predict(state, work, words, start, False)
+    _predict(state, work, words, start, _SERVED_ONLY)
     served = work.candidates[0]
     expected, flattening = _expected(work, served)
     # Amounts vary less than clicks of the same mean would, so each tells more.
@@ -489,7 +491,7 @@ def _see(state: State, work: Work, stretch: Stretch, position: int, scores: Arra
                 if at < clock.arms and state.arms[at].hash == candidate.hash:
                     state.arms[at].share += candidate.chance
     else:
-        _predict(state, work, words, start, False)
+        _predict(state, work, words, start, _SERVED_ONLY)
     return _expected(work, work.candidates[0])[0]
 
 
