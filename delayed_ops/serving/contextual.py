@@ -68,8 +68,8 @@ class _Side:
 class _Candidate(NamedTuple):
     features: list[Feature]
     texts: frozenset[int]
-    # Its value for each block; its rare terms' means by column, and their variances; and the squares
-    # of those values.
+    # Its value for each block; its rare terms' means by column, and their variances; and the
+    # squares of those values.
     vector: bytes
     rare: dict[int, tuple[float, int]]  # the value and the row of each, but for its name
 

@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from delayed_ops.compiled import compiled_in_place, inlined
+from delayed_ops.errors import LimitError
 from delayed_ops.families.contextual.leaves import Leaf
 from delayed_ops.serving.features import BOOLEAN, MAX_DEPTH, NUMBER, TEXT
 from delayed_ops.tables.arrays import Array, arrow, nulls, numbers
@@ -53,17 +54,18 @@ def json_leaves(name: str, column: pa.Array, shape: int) -> tuple[list[tuple[Lea
     size = int(offsets[-1] - offsets[0])
     prefix = np.frombuffer(name.encode()[: _LONGEST_PATH // 2], np.uint8)
     room, count = size // 8 + 64, _NO_ROOM
+    path = np.pad(prefix, (0, _LONGEST_PATH + 4 - len(prefix)))
     while count == _NO_ROOM:
+        if 16 * room + _LONGEST_PATH >= 2**31:
+            raise LimitError("the features' names in one batch are past the limit of 2 GB")
         found = _Found(
             np.empty(room, _VALUE),
             np.zeros(room + 1, np.int32),
-            np.empty(min(16 * room + _LONGEST_PATH, 2**31 - 1), np.uint8),
+            np.empty(16 * room + _LONGEST_PATH, np.uint8),
             np.zeros(room + 1, np.int32),
             np.empty(size + 4, np.uint8),
             np.zeros((MAX_DEPTH + 2, 3), np.int64),
-            np.resize(prefix, _LONGEST_PATH + 4)
-            if len(prefix)
-            else np.zeros(_LONGEST_PATH + 4, np.uint8),
+            path,
         )
         count = _read_all(offsets, data, nulls(column), len(prefix), shape, found, faults)
         room *= 4
