@@ -5,7 +5,6 @@ reported after 2 hours on average, and the window is a day.
 """
 
 import json
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -136,5 +135,3 @@ def save(folder: Path, config: Config, steps: list) -> Path:
     summary |= {"family": config.algorithm.family, "settings": config.to_json()}
     (folder / "summary.json").write_text(json.dumps(summary))
     return folder
-
-

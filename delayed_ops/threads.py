@@ -29,14 +29,14 @@ def ahead(work: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
 class Workers(Generic[R]):
     """Runs tasks on threads, with few unfinished at a time, and gives their results in order."""
 
-    def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(THREADS)
+    def __init__(self, threads: int = THREADS) -> None:
+        self._pool, self._threads = ThreadPoolExecutor(threads), threads
         self._running: deque[Future[R]] = deque()
 
     def submit(self, task: Callable[..., R], *args: Any) -> list[R]:
         """Return the results of the earlier tasks that had to be waited for."""
         self._running.append(self._pool.submit(task, *args))
-        return self._results(leave=2 * THREADS)
+        return self._results(leave=2 * self._threads)
 
     def finish(self) -> list[R]:
         with self._pool:

@@ -6,19 +6,21 @@ A file is first a hidden draft, which no reader sees, and is then published unde
 import uuid
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from delayed_ops.io import files
-from delayed_ops.io.writers import open_writer
+from delayed_ops.io.writers import Writer, open_writer, write_table
 from delayed_ops.records import RecordName, arrow_schema
 from delayed_ops.tables.arrays import concat
 from delayed_ops.tables.output import Output
 from delayed_ops.threads import Workers
 
 FILE_BYTES = 24 << 20  # in memory
+_WRITE_BYTES = 4 << 20
 
 
 def unique_name(prefix: str) -> str:
@@ -67,41 +69,61 @@ def unify_parts(paths: Sequence[str], record: RecordName) -> None:
 
 
 class Sink:
-    """Gathers outputs into drafts of a good size, which it writes on threads.
+    """Writes outputs to drafts of a good size, on a thread, and holds few rows meanwhile.
 
-    Carried columns may be absent from some tables, or differ in type. A file has them all, each
-    in a type that holds all of its values.
+    Carried columns may be absent from some tables, or differ in type. Where tables cannot share a
+    file's types, a new file begins.
     """
 
     def __init__(self, folder: str, format: str) -> None:
         self._folder, self._format = folder, format
         self._tables: dict[RecordName, list[pa.Table]] = defaultdict(list)
         self._sizes: Counter[RecordName] = Counter()
+        self._drafts: dict[RecordName, _Draft] = {}
         self._names: list[str] = []
-        self._workers: Workers[None] = Workers()
+        self._thread: Workers[None] = Workers(1)
 
     def add(self, output: Output) -> None:
         for record, table in output.tables:
             if len(table):
                 self._tables[record].append(table)
                 self._sizes[record] += table.nbytes
-                if self._sizes[record] >= FILE_BYTES:
-                    self._start_file(record)
+                if self._sizes[record] >= _WRITE_BYTES:
+                    self._hand_over(record)
 
     def flush(self) -> list[str]:
         """Finish the drafts of all that was added since the last call, and return their names."""
         for record in list(self._tables):
-            self._start_file(record)
-        names, workers = self._names, self._workers
-        self._names, self._workers = [], Workers()
-        workers.finish()
+            self._hand_over(record)
+        thread, self._thread = self._thread, Workers(1)
+        thread.finish()
+        while self._drafts:
+            self._drafts.popitem()[1].writer.close()
+        names, self._names = self._names, []
         return names
 
-    def _start_file(self, record: RecordName) -> None:
-        self._names.append(_new_name(record, self._format))
-        draft = draft_of(self._folder, self._names[-1])
-        del self._sizes[record]
-        self._workers.submit(_write, draft, record, self._tables.pop(record), self._format)
+    def _hand_over(self, record: RecordName) -> None:
+        tables, size = self._tables.pop(record), self._sizes.pop(record)
+        self._thread.submit(self._append, record, tables, size)
+
+    def _append(self, record: RecordName, tables: list[pa.Table], size: int) -> None:
+        table, draft = concat(tables), self._drafts.get(record)
+        if not draft or draft.size >= FILE_BYTES or draft.schema != table.schema:
+            if draft:
+                draft.writer.close()
+            self._names.append(_new_name(record, self._format))
+            path = draft_of(self._folder, self._names[-1])
+            writer = open_writer(path, self._format, table.schema, record)
+            draft = self._drafts[record] = _Draft(writer, table.schema)
+        draft.writer.write(table)
+        draft.size += size
+
+
+@dataclass
+class _Draft:
+    writer: Writer
+    schema: pa.Schema
+    size: int = 0
 
 
 def _new_name(record: RecordName, format: str) -> str:
@@ -110,9 +132,4 @@ def _new_name(record: RecordName, format: str) -> str:
 
 def _write(path: str, record: RecordName, tables: Sequence[pa.Table], format: str) -> None:
     tables = tables or [arrow_schema(record).empty_table()]
-    if any(table.schema != tables[0].schema for table in tables):
-        tables = [concat(list(tables))]
-    writer = open_writer(path, format, tables[0].schema, record)
-    for table in tables:
-        writer.write(table)
-    writer.close()
+    write_table(concat(list(tables)), path, format, record)

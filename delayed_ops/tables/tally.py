@@ -51,6 +51,7 @@ class Tally:
     spans: dict[str, Span] = field(default_factory=dict)  # of a replay's files, by "kind path"
     examples: dict[str, str] = field(default_factory=dict)  # a detail for each "kind reason"
     set_aside: list[str] = field(default_factory=list)  # see `ReplayedBatch`
+    drafts: list[str] = field(default_factory=list)  # see `transforms.local.Drafts`
 
     def count(self, kind: Kind, outcome: str, rows: SupportsInt) -> None:
         if rows:
@@ -84,6 +85,7 @@ class Tally:
             self.add_span(name, span)
         self.examples = other.examples | self.examples
         self.set_aside += other.set_aside
+        self.drafts += other.drafts
         self.doubts = other.doubts | self.doubts
         self.withheld |= other.withheld
         self.withheld_at_cut |= other.withheld_at_cut

@@ -43,7 +43,9 @@ class LastRounds:
         read_until: int | None,
         earlier: Round,
         tally: Tally,
+        drafts: local.Drafts | None = None,
     ) -> None:
+        self._drafts = drafts
         self._driver, self._cut, self._read_until = driver, cut, read_until
         self._after_cut: list[tuple[bytes, int]] = []  # each with its first such row
         self._passed_on = earlier.passed_on
@@ -72,7 +74,8 @@ class LastRounds:
 
     def _work(self) -> Round:
         driver, outputs, sizes = self._driver, [], list[int]()
-        for output in driver.advance(self._cut, lambda: sum(sizes) < _ROUND_BYTES):
+        made = driver.advance(self._cut, lambda: sum(sizes) < _ROUND_BYTES)
+        for output in self._drafts.write(made) if self._drafts else made:
             outputs.append(output)
             sizes.append(output.nbytes)
         pending, state = Output(), []

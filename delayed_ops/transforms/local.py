@@ -7,19 +7,25 @@ import mmap
 import os
 import threading
 import uuid
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import apache_beam as beam
 import pyarrow as pa
 
+from delayed_ops.io.sink import Sink
 from delayed_ops.state import codec
+from delayed_ops.tables.output import Output
+from delayed_ops.tables.tally import Tally
 from delayed_ops.threads import THREADS
 
 # The local runner fires timers one at a time. So a key group works out its next round on a thread,
 # and groups overlap with each other and with the sink.
 in_background = ThreadPoolExecutor(THREADS).submit
 ROWS_WORTH_A_THREAD = 50_000
+_SLOTS_BETWEEN_RELEASES = 200_000
 
 # A map lasts while some table looks into it.
 _MAPS: WeakValueDictionary[str, mmap.mmap] = WeakValueDictionary()
@@ -36,6 +42,29 @@ class DoFn(beam.DoFn):
         """
         own = (vars(kind) for kind in type(self).__mro__ if issubclass(kind, DoFn))
         return [name for names in own for name in names if not name.startswith("_")]
+
+
+class Drafts(NamedTuple):
+    """Where a replay's key groups write their slots and policies themselves.
+
+    Passed on as elements, these would queue up in the local runner on their way to the sink.
+    """
+
+    folder: str
+    format: str
+    on_slots: Callable[[int], None]  # is told how many are written
+
+    def write(self, outputs: Iterable[Output]) -> Iterator[Output]:
+        """Give what is left for the sink: rejected rows, and tallies that name the drafts."""
+        sink, unreleased = Sink(self.folder, self.format), 0
+        for output in outputs:
+            sink.add(Output(output.slots, output.policies))
+            self.on_slots(slots := sum(map(len, output.slots)))
+            yield Output(rejected=output.rejected, tally=output.tally)
+            if (unreleased := unreleased + slots) >= _SLOTS_BETWEEN_RELEASES:
+                release_pages()
+                unreleased = 0
+        yield Output(tally=Tally(drafts=sink.flush()))
 
 
 class Overflow:

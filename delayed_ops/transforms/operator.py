@@ -19,6 +19,7 @@ from delayed_ops.tables.output import Output
 from delayed_ops.times import to_micros
 from delayed_ops.transforms import cut_tracker, key_group, routing
 from delayed_ops.transforms.intake import OUTPUTS, TO_GROUPS, TO_TRACKER, Intake, in_global_window
+from delayed_ops.transforms.local import Drafts
 from delayed_ops.transforms.messages import STARTING_POLICIES, STATE, Message
 from delayed_ops.transforms.metrics import Measure
 from delayed_ops.transforms.plan import Plan
@@ -41,12 +42,13 @@ class Operator(beam.PTransform):
         start_from: str | os.PathLike[str] | None = None,
         join_only: bool = False,
         overflow_folder: str | None = None,
+        drafts: Drafts | None = None,
         starting_policies: bool = False,
         for_any_sink: bool = False,
     ) -> None:
         super().__init__()
         self._starting_policies, self._for_any_sink = starting_policies, for_any_sink
-        self._overflow_folder = overflow_folder
+        self._overflow_folder, self._drafts = overflow_folder, drafts
         self._config, self._layout = config, layout or Layout()
         self._join_only = join_only
         self._until = None if until is None else to_micros(until)
@@ -108,6 +110,7 @@ class Operator(beam.PTransform):
             streaming,
             self._until,
             overflow_folder,
+            self._drafts,
             without_timers=self._for_any_sink and bundle_based and not streaming,
             gives_starting_policies=self._starting_policies,
         )

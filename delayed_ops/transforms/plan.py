@@ -11,6 +11,7 @@ from delayed_ops.columns import Layout
 from delayed_ops.config import Config
 from delayed_ops.state.fit import terms_of
 from delayed_ops.times import BEFORE_ALL, tick_at_or_after
+from delayed_ops.transforms.local import Drafts
 
 MILLISECOND = 1000  # runners keep timer times to this precision
 
@@ -27,6 +28,7 @@ class Plan:
     streaming: bool
     until: int | None
     overflow_folder: str | None = None  # for a bounded run in one process
+    drafts: Drafts | None = None  # likewise
     # The bundle-based direct runner does not hold the watermark for a timer, so a GroupByKey after
     # the operator would close before the outputs come. There, a bounded run can do without timers.
     without_timers: bool = False

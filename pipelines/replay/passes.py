@@ -8,7 +8,7 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from delayed_ops.pipelines.replay.going_back import Start, State
-from delayed_ops.pipelines.replay.progress import announcing_compilation, showing_progress
+from delayed_ops.pipelines.replay.progress import PROGRESS, announcing_compilation, showing_progress
 from delayed_ops.pipelines.replay.sources import NoRows, Source
 from delayed_ops.pipelines.replay.staging import Staged, StageOutputs
 from delayed_ops.pipelines.runners import running
@@ -29,6 +29,7 @@ from delayed_ops.tables.output import TABLES
 from delayed_ops.tables.tally import PLURAL
 from delayed_ops.times import to_datetime
 from delayed_ops.transforms import WriteState
+from delayed_ops.transforms.local import Drafts
 from delayed_ops.transforms.operator import Operator
 
 # Past this size, the checked rows wait in the staging area.
@@ -139,6 +140,7 @@ class Passes:
             until=None if until is None else to_datetime(until),
             start_from=start.path if start else None,
             overflow_folder=overflow_folder,
+            drafts=Drafts(folder, self._format, _count_slots) if is_local else None,
         )
         _ = outputs | "StageOutputs" >> StageOutputs(folder, self._format, is_last)
         _ = state | WriteState(folder, check=False)
@@ -159,3 +161,7 @@ def _join(first: Staged, second: Staged) -> None:
         if outage.is_over or outage.is_long
     }
     first.add(second)
+
+
+def _count_slots(written: int) -> None:
+    PROGRESS.add("slots", written)

@@ -12,7 +12,6 @@ import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from delayed_ops.pipelines.replay.progress import PROGRESS
 
 from delayed_ops.io import files
 from delayed_ops.io.sink import Sink, draft_of
@@ -93,7 +92,9 @@ class _WriteTables(DoFn):
 
     def finish_bundle(self) -> Iterator[Any]:
         staged = self._staged
-        staged.parts = [draft_of(self._folder, name) for name in self._sink.flush()]
+        staged.parts = [
+            draft_of(self._folder, name) for name in (*staged.tally.drafts, *self._sink.flush())
+        ]
         if staged != Staged():  # a bundle of timers alone must not set the timer again
             yield receipt(vars(staged) | {"tally": staged.tally.to_json()})
 
@@ -108,7 +109,6 @@ class _WriteTables(DoFn):
 
     def _write(self, output: Output) -> None:
         self._sink.add(output)
-        PROGRESS.add("slots", sum(map(len, output.slots)))
         for rejected in output.rejected:
             if len(rejected) and rejected["kind"][0].as_py() == "loss":
                 self._count_lost(rejected)
