@@ -11,6 +11,7 @@ from delayed_ops import Engine, LearnFromDelayedLosses
 from delayed_ops.errors import SettingsError
 from delayed_ops.runtime import bag_journal, shard
 from delayed_ops.state import codec
+from delayed_ops.times import NEVER
 from delayed_ops.transforms import WriteState, key_group, messages
 from delayed_ops.transforms.cache import CACHE
 from tests import compare
@@ -155,3 +156,19 @@ def test_rows_after_a_replays_cut_go_to_the_state_and_never_to_the_driver(
     assert max(time for rows in taken for time in rows["event_time"].to_pylist()) <= cut
     later = Engine.load(tmp_path).advance().slots.to_pylist()
     compare.assert_same_slots(first + later, log.replayed().slots)
+
+
+def test_the_end_that_an_earlier_launch_announced_does_not_stop_this_one():
+    traffic = SteadyTraffic(per_tick=20, window_ticks=2)
+    driver = KeyDriver(traffic.config)
+    run_ticks(driver, traffic, range(3))
+    old_end = messages.to_every_group(1, messages.END, 0, serial=NEVER, watermark=-1)
+    stale, slots = list(old_end), []
+    for serial, number in enumerate(range(3, 6), start=1):  # The tracker counts from 1 again.
+        decisions, losses, end = traffic.tick(number)
+        told = {"serial": serial, "watermark": -1, "read_until": NEVER}
+        cut = messages.to_every_group(1, messages.CUT, end, launch=driver.plan.identity, **told)
+        elements = [*stale, *cut, *stale, *driver.packed(decisions, losses, end)[1:]]
+        outputs = driver.deliver(elements, end + TICK // 2)
+        slots.append(sum(len(table) for output in outputs for table in output.slots))
+    assert slots == [20, 20, 20]

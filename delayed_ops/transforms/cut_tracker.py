@@ -129,6 +129,7 @@ class TrackCut(DoFn):
     def _announce(self, known: _Known, kind: str) -> Iterator[messages.Message]:
         known.announced, known.serial = self._cut(known), known.serial + 1
         told = {name: getattr(known, name) for name in ("serial", "watermark", "read_until")}
+        told["launch"] = self._plan.identity
         return messages.to_every_group(self._plan.config.key_groups, kind, known.announced, **told)
 
     def _read(self, cell: Any) -> _Known:

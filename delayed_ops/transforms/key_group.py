@@ -45,6 +45,7 @@ class _Header(Index):
     next_instant: int = NEVER
     cut: int = BEFORE_ALL
     serial: int = 0  # of the cut's announcement
+    launch: str = ""  # the plan's identity, as of that announcement
     watermark: int = BEFORE_ALL  # the latest tick that the watermark is known to have passed
     wake: int = NEVER  # the tick that the timer is set for
     has_arrivals: bool = False
@@ -102,12 +103,7 @@ class JoinAndLearn(DoFn):
             codec.header_of(blob),
         )
         if message["kind"] in (messages.CUT, messages.END):
-            if message["serial"] > header.serial:
-                header.cut, header.serial = message["cut"], message["serial"]
-            header.watermark = max(header.watermark, message["watermark"])
-            header.wake = max(header.wake, header.watermark)
-            header.read_until = min(header.read_until, message.get("read_until", NEVER))
-            header.ending |= message["kind"] == messages.END
+            self._take_cut(header, message)
             self._wake_for_cut(header)
         elif message["kind"] in KINDS or not header.step:  # a running key ignores a starting state
             inbox.add(blob)
@@ -151,6 +147,23 @@ class JoinAndLearn(DoFn):
                 header.late_until = max(header.late_until, header.done_until)
             self._wake_for_cut(header)
             self._commit(key)
+
+    def _take_cut(self, header: _Header, message: dict[str, Any]) -> None:
+        """Beam's Kafka connector ends its input just before Flink stops with a savepoint. The
+        tracker may then have said END and forgotten its serial, and Flink passes such a message on
+        at any time after the restore. So an earlier launch's word counts only until ours comes."""
+        is_ours = message.get("launch") == self._plan.identity
+        if is_ours and header.launch != self._plan.identity:
+            header.launch, header.serial, header.ending = self._plan.identity, 0, False
+        elif not is_ours and header.launch == self._plan.identity:
+            return
+        if message["serial"] > header.serial:
+            header.cut, header.serial = message["cut"], message["serial"]
+        header.watermark = max(header.watermark, message["watermark"])
+        header.wake = max(header.wake, header.watermark)
+        if is_ours:
+            header.read_until = min(header.read_until, message["read_until"])
+            header.ending |= message["kind"] == messages.END
 
     def _tick(self, key: _Key) -> Iterator[Any]:
         header, arrived, intake = key.header, key.arrivals(), Output()

@@ -6,6 +6,7 @@ a runner may keep them in a savepoint too.
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import apache_beam as beam
 import numpy as np
@@ -45,7 +46,7 @@ def read_until(time: int) -> Message:
     return TRACKER_KEY, codec.pack(LATEST_LOSSES, times=[], read_until=time)
 
 
-def to_every_group(key_groups: int, kind: str, cut: int, **header: int) -> Iterator[Message]:
+def to_every_group(key_groups: int, kind: str, cut: int, **header: Any) -> Iterator[Message]:
     blob = codec.pack(kind, cut=cut, **header)
     return ((str(group), blob) for group in range(key_groups))
 

@@ -37,7 +37,7 @@ _JOB_SERVER_OPTIONS = set(
     auto_watermark_interval checkpoint_timeout_millis checkpointing_interval checkpointing_mode
     disable_metrics enable_stable_input_drain execution_mode_for_batch execution_retry_delay
     externalized_checkpoints_enabled fail_on_checkpointing_errors faster_copy
-    file_input_split_max_size_m_b files_to_stage finish_bundle_before_checkpointing flink_conf_dir
+    file_input_split_max_size_m_b files_to_stage flink_conf_dir
     force_slot_sharing_group force_unaligned_checkpoint_enabled job_check_interval_in_secs
     latency_tracking_interval max_bundle_size max_bundle_time_mills max_parallelism
     min_pause_between_checkpoints num_concurrent_checkpoints number_of_execution_retries
@@ -57,6 +57,25 @@ _FLINK_STREAM_DEFAULTS = [
 ]
 # With any of these, the user has taken charge of what the workers have installed.
 _OWN_DEPENDENCIES = {"setup_file", "sdk_container_image", "environment_config"}
+
+
+class _FlinkOptions(PipelineOptions):
+    """One of the job server's, declared here so that a job can set it."""
+
+    @classmethod
+    def _add_argparse_args(cls, parser: ArgumentParser) -> None:
+        parser.add_argument("--finish_bundle_before_checkpointing", nargs="?", const="true")
+
+
+def keep_rows_before_watermarks(options: PipelineOptions) -> None:
+    """Left to itself, Flink's runner keeps the output of a bundle that a checkpoint ends, and lets
+    the watermark pass it. Those rows would be late.
+
+    This is not for Beam's Kafka connector, which ends its input just before `flink stop` takes its
+    savepoint: the operator would then have finished by the savepoint.
+    """
+    flink = options.view_as(_FlinkOptions)
+    flink.finish_bundle_before_checkpointing = flink.finish_bundle_before_checkpointing or "true"
 
 
 def pipeline_options(flags: Sequence[str], streaming: bool = False) -> PipelineOptions:

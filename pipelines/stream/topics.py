@@ -92,6 +92,7 @@ class _Kafka(Topic):
 
         if running.is_flink(pipeline.options):
             reading.drain.watch(pipeline)
+            running.keep_rows_before_watermarks(pipeline.options)
         return pipeline | f"Read{label}" >> ReadKafka(self._topic, reading, self._skip_lost)
 
     def write(self) -> beam.PTransform:

@@ -170,14 +170,15 @@ def test_a_savepoint_of_the_last_release_is_restored_whole(
     """It has offsets, learners, pending decisions and rows without a file."""
     present, java = Present(topics, output), f"--expansion-service={expansion_service}"
     settings = [*SETTINGS, *DEXP3, java]
+    rarely = "--checkpointing_interval=3600000"  # With this connector, one can make rows late.
     present.send_part()
-    with launch("--write-every=1h", settings=settings, released=True) as job:
+    with launch("--write-every=1h", rarely, settings=settings, released=True) as job:
         job.wait_for(present.is_published, "the last tick")
         savepoint = job.stop(tmp_path / "savepoints")
     assert not slots_in(output)
 
     present.send_part()
-    with launch(f"--savepoint_path={savepoint}", settings=settings) as job:
+    with launch(f"--savepoint_path={savepoint}", rarely, settings=settings) as job:
         job.wait_for(present.is_published, "the last tick")
         job.stop(tmp_path / "drains", drain=True)
 
