@@ -15,6 +15,7 @@ from delayed_ops.columns import Layout
 from delayed_ops.config import Config
 from delayed_ops.errors import SettingsError
 from delayed_ops.records import Kind
+from delayed_ops.state.saving import open_state
 from delayed_ops.tables.output import Output
 from delayed_ops.times import to_micros
 from delayed_ops.transforms import cut_tracker, key_group, routing
@@ -23,7 +24,7 @@ from delayed_ops.transforms.local import Drafts
 from delayed_ops.transforms.messages import STARTING_POLICIES, STATE, Message
 from delayed_ops.transforms.metrics import Measure
 from delayed_ops.transforms.plan import Plan
-from delayed_ops.transforms.state_files import open_state, read_state_part
+from delayed_ops.transforms.state_files import read_state_part
 
 
 class Operator(beam.PTransform):
