@@ -216,7 +216,7 @@ class JoinAndLearn(DoFn):
             driver = (rounds or self._load(key, arrived)).driver
             rows = filter(holds_rows, arrived)
             read_until = header.read_until if plan.streaming else None
-            rounds = LastRounds(driver, rows, header.cut, read_until, done, tally)
+            rounds = LastRounds(driver, rows, header.cut, read_until, done, tally, plan.drafts)
         # Where there is much to do, the first firing only starts it, and lets other groups start.
         if header.rounds or not rounds.is_long:
             done = rounds.next_round()
