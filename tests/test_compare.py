@@ -86,6 +86,11 @@ def test_rates_that_rise_as_the_traffic_shifts_favour_no_arm(tmp_path, compare, 
     assert "no winner yet. Keep the test running" in compare(folder, "--control=a")
 
 
+def test_a_starved_control_is_pointed_out(tmp_path, compare):
+    folder = replayed(tmp_path, None, joined([{"control": (20, 1, 0.02), "b": (980, 60, 0.98)}]))
+    assert "control has had only 2.0% of the decisions" in " ".join(compare(folder).split())
+
+
 def test_an_arm_meets_the_control_only_where_both_were_offered(tmp_path, compare):
     rich = joined([{"a": (500, 300, 0.5), "b": (500, 200, 0.5)}])
     poor = joined([{"a": (2000, 20, 1.0)}])

@@ -14,6 +14,7 @@ from delayed_ops.tables.arrays import numbers
 
 Row = dict[str, Any]
 _SHOWN_ARMS, _NAMED_ARMS = 8, 3
+_STARVED = 0.25  # of an even share
 
 
 class Units:
@@ -139,6 +140,14 @@ def _sentences(learner: Row, arms: list[Row], lead: Lead | None, units: Units) -
         rivals = [arm for arm in others if (arm["chance_best"] or 0) >= 1 - CONFIDENCE]
         if learner["winner"] and rivals:
             yield f"{_names(rivals)} may be as good: go on only if you need to tell them apart."
+        share = (
+            next(arm for arm in arms if arm["arm"] == control)["decisions"] / learner["decisions"]
+        )
+        if not learner["winner"] and share < _STARVED / len(arms):
+            yield (
+                f"{_name(control)} has had only {percent(share)} of the decisions, so a verdict "
+                "may never come: hold its share with --min-share."
+            )
         if learner["winner"] == control:
             yield "Every other arm is worse."
             return

@@ -29,6 +29,7 @@ from delayed_ops.tables.arrays import Array, arrow
 
 # A server loads a policy a little after it is published, so its log differs a little from it.
 _SAME_POLICY = 0.1
+_STARVED = 0.1  # the baseline's effective sample size, as a share of the slots
 
 
 class NotEvaluable(InputError):
@@ -212,11 +213,11 @@ class Evaluator:
         that serves them. Where that leaves the gain open, the arms' lifts may tell more."""
         gain, interval = found.snips - found.baseline, found.gain_interval
         interval = np.where(found.baseline_ess >= LEAST_ESS, interval, np.nan)
-        by_lifts = own_log & ~(interval[0] > 0) & ~(interval[1] < 0)
+        starved = found.baseline_ess < _STARVED * found.scored
+        by_lifts = own_log & starved & ~(interval[0] > 0) & ~(interval[1] < 0)
         if by_lifts.any() and not self.is_contextual:
             lifted, margin = self._test(control).gain(over_control=control is not None)
-            by_lifts &= np.isfinite(margin) & ~(2 * margin > interval[1] - interval[0])
-            by_lifts &= self.slots.offers_all
+            by_lifts &= np.isfinite(margin) & self.slots.offers_all
             gain = np.where(by_lifts, lifted, gain)
             interval = np.where(by_lifts, [lifted - margin, lifted + margin], interval)
         else:
