@@ -87,7 +87,7 @@ def unnamed(rows: pa.Table) -> Array:
 def in_bounded_parts(output: Output) -> Iterator[Output]:
     """Split an output that would be too large an element, and drop an empty one."""
     if output.nbytes <= codec.MAX_BLOB_BYTES:
-        if output.tables or output.tally.counts:
+        if output.tables or output.tally != Tally():
             yield output
         return
     yield Output(tally=output.tally)
