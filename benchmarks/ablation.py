@@ -1,7 +1,7 @@
 """What each mechanism of `adaptive-dexp3` earns: `python -m benchmarks.ablation`.
 
-Each is switched off in turn, on the problems of the fitting, with fresh luck. A mechanism stays if
-it saves 3% of the regret, in all or in the kind of scenario that it is for.
+Each is switched off in turn, on the problems of the fitting, with fresh luck. A mechanism should
+save 3% of the regret, in all or in the kind of scenario that it is for.
 """
 
 import argparse

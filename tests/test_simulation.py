@@ -120,7 +120,7 @@ def test_one_point_serves_a_point_of_its_own_in_each_slot():
     assert len(np.unique(served)) > 2900 and run.regret[0, -1] == pytest.approx((served**2).sum())
 
 
-@pytest.mark.parametrize("name", ["lost", "time-out", "on-arrival", "noisy-valley"])
+@pytest.mark.parametrize("name", ["lost", "time-out", "premium", "amounts", "noisy-valley"])
 def test_replaying_the_logs_gives_the_policies_that_were_served(name, tmp_path):
     logs = write_logs(scenario(name, 3, 9000), tmp_path, seed=2)
     assert main(["replay", *logs.replay_arguments, "--output", str(tmp_path / "out")]) == 0

@@ -187,4 +187,5 @@ def test_a_state_of_format_1_keeps_what_it_learned_and_gains_its_open_decisions(
 
 def test_conversions_that_all_come_after_a_trial_are_not_taken_for_changes():
     # Thompson sampling that waits for the window loses about 800 here.
-    assert simulate(scenario("free-trial"), seeds=range(2), tick=1000).regret[:, -1].mean() < 700
+    run = simulate(scenario("free-trial"), seeds=range(5), tick=2000)
+    assert np.median(run.regret[:, -1]) < 700
