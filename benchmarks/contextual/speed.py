@@ -47,7 +47,7 @@ def _commands(world: World, seed: int, folder: Path) -> dict[str, list[str]]:
 
     def replay(form: str, *options: str) -> list[str]:
         inputs = [f"--{name}={folder / name}.{form}" for name in ("decisions", "losses")]
-        settings = ["--learner=contextual", "--window=1h", "--max-invalid=1", "--overwrite"]
+        settings = ["--learner=contextual", "--window=1h", "--overwrite"]
         return [*DELAYED_OPS, "replay", *inputs, *settings, f"--output={folder / 'out'}", *options]
 
     return {

@@ -116,7 +116,7 @@ class Learner:
     def _keep_rare(self, of_context: Rare, of_arms: Rare) -> None:
         self.state = self.state._replace(rare_context=of_context, rare_arms=of_arms)
         self.state.clock["rare_rows"] = [
-            np.count_nonzero(r.index["key"]) for r in (of_context, of_arms)
+            np.count_nonzero(r.table["key"]) for r in (of_context, of_arms)
         ]
 
     def rare_weights(self) -> tuple[rare.Weights, rare.Weights]:

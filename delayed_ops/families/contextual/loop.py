@@ -147,7 +147,7 @@ def _as_term(table: Array, word: int, term: Any) -> None:
 
 @inlined
 def _row_of(rare: Rare, key: int) -> int:
-    known = rare.index[_place(rare.index, key)]
+    known = rare.table[_place(rare.table, key)]
     return known.row if known.key else -1
 
 
@@ -249,7 +249,7 @@ def _weigh(state: State, work: Work, term: Any) -> None:
 
 
 @compiled_in_place
-def _predict(state: State, work: Work, words: Array, start: int, all_of_them: bool) -> int:
+def _predict(state: State, work: Work, words: Array, start: int, all_of_them: Any) -> int:
     """Weigh the arm served, and maybe after it the others. Return how many there are."""
     _take_context(state, work, words, start)
     header, terms, count, used = words[start], work.terms, 0, _u(1)
@@ -416,7 +416,7 @@ def teach(state: State, work: Work, words: Array, start: int, reward: float, tau
 @inlined
 def _claim(rare: Rare, clock: Any, side: int, term: Any) -> int:
     """The row of a term that is being taught, or -1 where there is no room just now."""
-    known = rare.index[_place(rare.index, term.key)]
+    known = rare.table[_place(rare.table, term.key)]
     if not known.key:
         if clock.rare_rows[side] == len(rare.evidence):
             return -1
@@ -427,7 +427,7 @@ def _claim(rare: Rare, clock: Any, side: int, term: Any) -> int:
 
 
 @inlined
-def _move(rare: Rare, row: int, slot: int, prior: float, slope: float, curvature: float) -> None:
+def _move(rare: Rare, row: int, slot: Any, prior: float, slope: float, curvature: float) -> None:
     mean, variance = _weight(rare, row, slot, prior)
     evidence = rare.evidence[_u(row), _u(slot)]
     evidence[PRECISION] += curvature / max(1 - variance * curvature, 0.1)

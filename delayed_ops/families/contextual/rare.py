@@ -25,7 +25,7 @@ class Weights(NamedTuple):
 
 def weights_of(rare: Rare, terms: Array, priors: Array) -> Weights:
     """`priors` has a row for each of this side's groups, and a column for each slot."""
-    entries = entries_of(rare.index)
+    entries = entries_of(rare.table)
     fields, evidence = looked_up(terms, entries["field"]), rare.evidence[entries["row"]]
     groups = np.where(fields["key"], fields["group"], UNKNOWN)
     own = priors[groups]
@@ -55,10 +55,10 @@ def take_out(
     """
     rare.evidence[:, [slot for slot in fresh if slot < rare.evidence.shape[1]]] = 0
     known, keys = np.zeros((*shape, 2)), np.array([key for key, _, _ in promoted], np.int64)
-    for (_, slot, value), found in zip(promoted, looked_up(rare.index, keys), strict=True):
+    for (_, slot, value), found in zip(promoted, looked_up(rare.table, keys), strict=True):
         if found["key"]:
             known[slot, : rare.evidence.shape[1]] += rare.evidence[found["row"]] * (1, value)
-    entries = entries_of(rare.index)
+    entries = entries_of(rare.table)
     return rebuilt(
         entries[np.isin(entries["key"], keys, invert=True)], rare.evidence, shape[1]
     ), known

@@ -91,7 +91,7 @@ OPEN = np.dtype(
 class Rare(NamedTuple):
     """One side's rare terms."""
 
-    index: Array  # a hash table of RARE, twice as long as `evidence`
+    table: Array  # a hash table of RARE, twice as long as `evidence`
     # By row and slot, what the data alone say of a weight: a precision, and that times the mean.
     evidence: Array
 

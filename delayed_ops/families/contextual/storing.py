@@ -31,7 +31,7 @@ def saved(learner: Learner) -> tuple[str, bytes]:
     state, clock = learner.state, learner.state.clock[0]
     sides = state.rare_context, state.rare_arms
     of_context, of_arms = (
-        Rare(entries_of(side.index), side.evidence[:used])
+        Rare(entries_of(side.table), side.evidence[:used])
         for side, used in zip(sides, clock["rare_rows"], strict=True)
     )
     in_use = state._replace(
