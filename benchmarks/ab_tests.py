@@ -38,6 +38,7 @@ class Test:
     loyal: float = 0  # half the visitors convert this share more, and the others this share less
     amounts: bool = False  # lognormal, with a median of 40
     logs_probability: bool = True
+    min_share: float | None = None  # for every arm, under `greedy` and `contextual`
     every: int = 3  # the days between looks
 
     @property
@@ -58,7 +59,7 @@ class Test:
             range=(0, 500) if self.amounts else None,
             context=["loyal"] if self.server == "contextual" else [],
             publish_every=86_400 / STEPS_A_DAY,
-            min_share={"control": CONTROL_SHARE} if self.server == "ours" else None,
+            min_share={"control": CONTROL_SHARE} if self.server == "ours" else self.min_share,
         )
         engine, steps, size = Engine(config), [], self.visitors // (DAYS * STEPS_A_DAY)
         policy = np.full((2, repetitions, len(self.arms)), 1 / len(self.arms))  # by loyalty

@@ -42,6 +42,7 @@ TESTS = {
     "4%, 4% and 5.8%, `adaptive-dexp3`": Test(LIFT, "ours", every=30),
     "4%, 5% and 5.8%, `adaptive-dexp3`": Test((0.04, 0.05, 0.058), "ours", every=30),
     "A/A, `contextual`, two kinds of visitor": Test(EQUAL, "contextual", loyal=0.8),
+    "A/A, the same with `min_share` 0.05": Test(EQUAL, "contextual", loyal=0.8, min_share=0.05),
 }
 
 

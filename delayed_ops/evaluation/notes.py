@@ -55,6 +55,11 @@ def on_comparison(slots: Slots, rows: pa.Table, skipped: Counter[str]) -> Iterat
             "No probability was logged, so the arms' counts are not checked, and the answer holds "
             "only if arms were served at random, whoever the visitor."
         )
+    if slots.run.summary.get("family") == "contextual" and not slots.run.settings["min_share"]:
+        yield (
+            "Lifts are averages over all visitors. If this learner served the log, it may have "
+            "kept an arm from some of them, which biases that arm's lift: --min-share prevents that."
+        )
     if slots.anonymous:
         yield (
             f"{slots.anonymous:,} slots are anonymous. They count at the time of the outcome, and "
