@@ -57,8 +57,8 @@ def on_comparison(slots: Slots, rows: pa.Table, skipped: Counter[str]) -> Iterat
         )
     if slots.run.summary.get("family") == "contextual" and not slots.run.settings["min_share"]:
         yield (
-            "Lifts are averages over all visitors. If this learner served the log, it may have "
-            "kept an arm from some of them, which biases that arm's lift: --min-share prevents that."
+            "Lifts average over all visitors. If this learner served the log, it may have "
+            "kept an arm from some of them, which biases its lift: --min-share prevents that."
         )
     if slots.anonymous:
         yield (
