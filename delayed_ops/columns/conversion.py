@@ -18,7 +18,6 @@ from delayed_ops.columns.layout import Layout
 from delayed_ops.columns.paths import Column, as_list
 from delayed_ops.records import TIMESTAMP
 
-DEFAULT_LEARNER = "default"
 REPETITIVE_COLUMNS = ("learner_id", "arm")  # A batch may hold these as dictionaries.
 ID_COLUMNS = ("decision_id", "loss_id")
 _NAMES = pa.dictionary(pa.int32(), pa.string())

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from delayed_ops.columns import features, json_text
-from delayed_ops.columns.conversion import DEFAULT_LEARNER, TARGETS, Converted, convert
+from delayed_ops.columns.conversion import TARGETS, Converted, convert
 from delayed_ops.columns.doubts import doubts_about
 from delayed_ops.columns.expressions import Expression, condition_in, expression_in
 from delayed_ops.columns.layout import INPUT_NAMES, Layout
 from delayed_ops.columns.names import Needs, listed, missing_columns
 from delayed_ops.columns.paths import Column, Found, first_present, look_up, simplified
 from delayed_ops.errors import InputError
-from delayed_ops.records import Kind
+from delayed_ops.records import DEFAULT_LEARNER, Kind
 from delayed_ops.tables.arrays import Array, arrow, labelled, nulls, numbers
 from delayed_ops.tables.batch import PROBLEM, UNNAMED, Batch
 

@@ -10,9 +10,8 @@ from apache_beam.transforms.window import GlobalWindows, SlidingWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, Timestamp
 
 from delayed_ops.columns import conform, from_rows
-from delayed_ops.columns.conversion import DEFAULT_LEARNER
 from delayed_ops.join.cut import latest_times
-from delayed_ops.records import Kind
+from delayed_ops.records import DEFAULT_LEARNER, Kind
 from delayed_ops.runtime import driver
 from delayed_ops.tables.arrays import numbers, whole
 from delayed_ops.tables.batch import UNNAMED, Batch, BatchSource

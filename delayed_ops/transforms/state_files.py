@@ -12,7 +12,6 @@ from delayed_ops.io.files import exists, inside, read_file, write_file
 from delayed_ops.state import codec
 from delayed_ops.state import folder as state_folder
 from delayed_ops.state.folder import MANIFEST, Manifest
-from delayed_ops.state.saving import open_state as open_state
 from delayed_ops.tables.output import Output
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.intake import OUTPUTS, TO_GROUPS, TO_TRACKER
