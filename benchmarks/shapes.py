@@ -27,6 +27,7 @@ class Shape:
     decisions_a_second: float = 1e6 / 43_200
     mean_delay: float = 300
     window: int = 3600
+    tick: int = 60
     nullable: bool = False  # every Avro field
     wrong_share: float = 0  # of the decisions, whose probability is then 0
     cut_at: float = 1  # the share of the log's time that comes before the cut
@@ -41,7 +42,8 @@ class Shape:
 
     @property
     def options(self) -> list[str]:
-        options = [f"--window={self.window}", f"--format={self.output_format}"]
+        options = [f"--window={self.window}", f"--publish-every={self.tick}"]
+        options.append(f"--format={self.output_format}")
         if self.wrong_share:
             options.append("--max-invalid=1")
         if self.cut_at < 1:

@@ -166,6 +166,7 @@ def shapes(bench: Bench) -> Iterator[Row]:
     kinds = {
         "clicks, 2% rewarded": replace(BASE, click_rate=0.02),
         "clicks over a month, a 7-day window": replace(BASE, click_rate=0.02, **month),
+        "the same, with hourly policies": replace(BASE, click_rate=0.02, tick=3600, **month),
         "deflate": replace(BASE, codec="deflate"),
         "snappy": replace(BASE, codec="snappy"),
         "2,000 small files": replace(BASE, files=2000),
@@ -210,7 +211,7 @@ def start_up(bench: Bench) -> Iterator[Row]:
 def reading_back(bench: Bench) -> Iterator[Row]:
     for shape in (BASE, replace(BASE, learners=100_000)):
         replaying = bench.replayed(shape).whole.seconds
-        for command, *options in (["evaluate", "--target=learned", "--json"], ["report"]):
+        for command, *options in (["evaluate", "--target=learned", "--json"], ["compare", "--json"], ["report"]):
             call = [*DELAYED_OPS, command, str(bench.log(shape)[0] / "out"), *options]
             seconds = costs_of([call], bench.repeats)[0].seconds
             what = f"`{command}`, {shape.learners:,} learners, whole command"

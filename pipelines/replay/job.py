@@ -42,8 +42,9 @@ from delayed_ops.times import (
     to_micros,
 )
 
-# One process gains nothing from many keys, and pays for each. Results do not depend on it.
-_LOCAL_KEY_GROUPS = 4
+# One process pays for each key. But it holds only the few groups that it is working on, so a long
+# log takes more of them. Results do not depend on their number.
+_FEWEST_KEY_GROUPS, _MOST_KEY_GROUPS, _BYTES_A_KEY_GROUP = 4, 12, 16 << 20
 _LOOK_BACK_SECONDS = 30 * DAY // SECOND
 
 
@@ -88,12 +89,14 @@ class _Run:
         self._folder.refuse_inputs(given.path_of(file) for kind in KINDS for file in found[kind])
         if all(given.new[kind] or not found[kind] for kind in KINDS):
             inputs.check_fields(given.new, replay.layout)
+        size = sum(file.size for kind in KINDS for file in given.new[kind])
+        local_groups = min(_FEWEST_KEY_GROUPS + size // _BYTES_A_KEY_GROUP, _MOST_KEY_GROUPS)
         self._config = job_config(
             replay.settings,
             manifest,
             has_decisions=bool(found["decision"]),
             find_outcome=partial(_outcome_column, given.new["loss"], self._layout),
-            key_groups=_LOCAL_KEY_GROUPS if self._is_local else Config.key_groups,
+            key_groups=local_groups if self._is_local else Config.key_groups,
         )
         if manifest:
             manifest.check_fits(self._config)

@@ -33,7 +33,7 @@ from delayed_ops.transforms.local import Drafts
 from delayed_ops.transforms.operator import Operator
 
 # Past this size, the checked rows wait in the staging area.
-_INPUT_BYTES_IN_MEMORY = 256 << 20
+_INPUT_BYTES_IN_MEMORY = 32 << 20
 
 Planned = dict[Kind, list[tuple[Split, Reading]]]
 
