@@ -211,7 +211,11 @@ def start_up(bench: Bench) -> Iterator[Row]:
 def reading_back(bench: Bench) -> Iterator[Row]:
     for shape in (BASE, replace(BASE, learners=100_000)):
         replaying = bench.replayed(shape).whole.seconds
-        for command, *options in (["evaluate", "--target=learned", "--json"], ["compare", "--json"], ["report"]):
+        for command, *options in (
+            ["evaluate", "--target=learned", "--json"],
+            ["compare", "--json"],
+            ["report"],
+        ):
             call = [*DELAYED_OPS, command, str(bench.log(shape)[0] / "out"), *options]
             seconds = costs_of([call], bench.repeats)[0].seconds
             what = f"`{command}`, {shape.learners:,} learners, whole command"
