@@ -42,6 +42,10 @@ class Schedule:
     def everyone(self, as_of: int) -> Array:
         return self._publications(np.arange(len(self._learners)), as_of)
 
+    def unpublished(self, as_of: int) -> Array:
+        """Those who wait for the next tick."""
+        return self._publications(self._unpublished.values[: self._next["learners"][0]], as_of)
+
     def take_early(self, held_back: Array) -> Array:
         """The next tick's publications now, for all but the learners `held_back`."""
         tick, count = self._next[0].item()

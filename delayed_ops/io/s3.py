@@ -123,8 +123,10 @@ class _Download(io.RawIOBase):
             ahead = min(2 * start, _LARGEST_REQUEST) if start == len(self._held) else 0
             last = self._position + max(wanted, ahead, _FIRST_REQUEST) - 1
             asked = _address(self._path) | {"Range": f"bytes={self._position}-{last}"}
-            self._held = memoryview(self._client.get_object(**asked)["Body"].read())
-            self._held_from, start = self._position, 0
+            # Readers step back a little, to the start of a block that was cut in two.
+            tail = bytes(self._held[-2 * _FIRST_REQUEST :]) if ahead else b""
+            self._held = memoryview(tail + self._client.get_object(**asked)["Body"].read())
+            self._held_from, start = self._position - len(tail), len(tail)
         data = self._held[start : start + wanted]
         self._position += len(data)
         return data

@@ -111,6 +111,14 @@ class Shard:
             self.late_until = max(self.late_until, tick)
         return output
 
+    def overdue_policies(self, watermark: int) -> list[pa.Table]:
+        """The policies so far of the learners whose tick has come, but waits for the cut."""
+        output, model = Output(), self._model
+        if model and model.schedule.next_tick <= watermark:
+            waiting = model.schedule.unpublished(self.done_until)
+            model.publish(waiting, self._join.names, True, output)
+        return output.policies
+
     def introduce(self, learner_ids: pa.Array) -> None:
         """Start these learners, as their first rows would."""
         self._join.learner_ids.codes(learner_ids)

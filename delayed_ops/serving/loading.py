@@ -23,7 +23,7 @@ def load_policies(folder: str | os.PathLike[str]) -> dict[str, Policy]:
     except (FileNotFoundError, NotADirectoryError):
         data = _read_without_local_file(folder)
     try:
-        rows = json.loads(b"[%b]" % b",".join(filter(bytes.strip, data.splitlines())))
+        rows = json.loads(b"[%b]" % b",".join(line for line in data.splitlines() if line.strip()))
         return {row["learner_id"]: Policy.from_record(row) for row in rows}
     except (ValueError, KeyError, TypeError) as error:
         raise InputError(f"{folder}/{LATEST_POLICIES} is damaged: {error}") from None

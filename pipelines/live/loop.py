@@ -49,6 +49,7 @@ class Loop:
     _offered_all_at: float = 0
     _reached: tuple[int, int] = (0, 0)  # the last step's watermark and cut
     _pause: float = 0
+    _overdue_at: int = 0  # how far the learners had come when overdue policies were last offered
 
     def run(self) -> None:
         self._offer_all()
@@ -137,6 +138,11 @@ class Loop:
         while self.inbox.earliest <= watermark and not self.stop.is_set():
             self._commit_if_due()
             self._take(self.learning.step(watermark, cut))
+        # A tick that waits for the next loss must not keep the last one from the servers.
+        shard = self.learning.shard
+        if shard.done_until > self._overdue_at and (overdue := shard.overdue_policies(watermark)):
+            self._overdue_at = shard.done_until
+            self.publisher.offer(overdue)
 
     def _is_step_due(self, watermark: int, cut: int) -> bool:
         def ticks(watermark: int, cut: int) -> list[int]:

@@ -102,7 +102,8 @@ def test_overwrite_and_an_empty_table(client, tmp_path):
         assert replay(*local.inputs(), *flags) == 0
         ours = summary_at("s3://logs/out[1]")["files"]
         assert keys(client, "out[1]/") == {*ours, "summary.json", "policies/privacy.md"}
-    assert sum(name.endswith(".jsonl") for name in ours) == 4
+    tables = {name.partition("/")[0] for name in ours if name.endswith(".jsonl")}
+    assert tables == {"slots", "policies", "rejected", "latest_policies.jsonl"}
 
 
 def test_a_large_file_is_downloaded_once(client, tmp_path, monkeypatch):
