@@ -13,6 +13,7 @@ import apache_beam as beam
 
 from benchmarks import peers, ticks
 from benchmarks.commands import DELAYED_OPS, Cost, costs_of, replay, vowpal_wabbit
+from benchmarks.nights import night_after
 from benchmarks.shapes import Shape
 from delayed_ops import Config, Engine, LearnFromDelayedLosses, Policy
 
@@ -48,14 +49,14 @@ class Timed(NamedTuple):
 
 class Bench:
     def __init__(self, folder: Path, seed: int, repeats: int) -> None:
-        self.seed, self.repeats, self._root = seed, repeats, folder
+        self.seed, self.repeats, self.root = seed, repeats, folder
         self._logs: dict[Shape, tuple[Path, int]] = {}
         self._replays: dict[Shape, Timed] = {}
 
     def log(self, shape: Shape) -> tuple[Path, int]:
         """Its folder and its number of events."""
         if shape not in self._logs:
-            folder = self._root / str(len(self._logs))
+            folder = self.root / str(len(self._logs))
             self._logs[shape] = folder, shape.write(folder, self.seed)
         return self._logs[shape]
 
@@ -85,7 +86,7 @@ class Bench:
         )
         commands = [replay(shape, folder), self.start_up]
         for size in (its_shape.events, TINY.events):
-            path = self._root / f"joined-{size}.vw"
+            path = self.root / f"joined-{size}.vw"
             peers.write_joined(*replace(shape, events=size).tables(self.seed), path)
             commands.append(vowpal_wabbit(path, shape.arms))
         ours, our_idle, its, its_idle = costs_of(commands, self.repeats)
@@ -208,6 +209,13 @@ def start_up(bench: Bench) -> Iterator[Row]:
     )
 
 
+def nights(bench: Bench) -> Iterator[Row]:
+    calls = [night_after(count, bench.root / f"nights-{count}", bench.seed) for count in (1, 365)]
+    second, late = (cost.seconds for cost in costs_of(calls, 3 * bench.repeats))
+    times = f"{late:.3g} s", f"the second night, {second:.3g} s"
+    yield Row("a clean night after a year", *times, f"{late / second:.3g}×", "≤ 1×", late <= second)
+
+
 def reading_back(bench: Bench) -> Iterator[Row]:
     for shape in (BASE, replace(BASE, learners=100_000)):
         replaying = bench.replayed(shape).whole.seconds
@@ -268,6 +276,7 @@ SECTIONS = {
         text,
         sizes,
         start_up,
+        nights,
         reading_back,
         python,
         pending,

@@ -13,7 +13,6 @@ import pytest
 
 from delayed_ops import Config, Engine
 from delayed_ops.errors import StateError
-from delayed_ops.runtime import journal
 from delayed_ops.state import codec
 from delayed_ops.transforms import messages
 from delayed_ops.transforms.cut_tracker import TrackCut
@@ -34,6 +33,10 @@ def as_tables(rows):
     return [table(list(map(timed, rows[name])), name) for name in ("decisions", "losses")]
 
 
+def journals(driver):
+    return dict(zip(("journal", "second_journal"), driver.states[2:], strict=True))
+
+
 class Sample:
     def __init__(self, folder):
         vars(self).update(json.loads((folder / "sample.json").read_bytes()))
@@ -50,8 +53,8 @@ class Sample:
         return [slot for slot in slots if slot["event_time"] > CUT]
 
 
-def test_the_released_format_has_samples():
-    assert any(folder.name.startswith("v1-") for folder in SAMPLES)
+def test_the_current_format_has_samples():
+    assert any(folder.name.startswith(f"v{codec.FORMAT_VERSION}-") for folder in SAMPLES)
 
 
 @pytest.mark.parametrize("folder", SAMPLES, ids=lambda folder: folder.name)
@@ -72,7 +75,8 @@ def test_stored_beam_state_goes_on(folder):
     driver.cell.items, driver.inbox.items, tracker = (
         list(map(base64.b64decode, stored[name])) for name in ("header", "inbox", "tracker")
     )
-    driver.journal.items = [(step, base64.b64decode(blob)) for step, blob in stored["journal"]]
+    for name, bag in journals(driver).items():
+        bag.items = [(step, base64.b64decode(blob)) for step, blob in stored.get(name, ())]
     outputs = driver.deliver(driver.packed(*as_tables(sample.after), END), END + 60 * SECOND)
     slots = [row for output in outputs for slots in output.slots for row in slots.to_pylist()]
     compare.assert_same_slots(slots, sample.slots_after_the_cut())
@@ -109,7 +113,7 @@ def write_sample(name, log):
         driver.deliver(driver.packed(*as_tables(between(start, end)), end), end + SECOND)
     driver.deliver(driver.packed(*as_tables(between(CUT, ahead)), CUT), 0)
     list(TrackCut(driver.plan).process(messages.latest_losses([CUT]), tracker, driver))
-    assert driver.inbox.items and not journal.holds_rows(driver.journal.items[-1][1])
+    assert driver.inbox.items and any(bag.items for bag in journals(driver).values())
 
     def text(blob):
         return base64.b64encode(blob).decode()
@@ -121,7 +125,11 @@ def write_sample(name, log):
         "before": between(0, ahead),
         "after": between(ahead, END),
         "policies": compare.plain(engine.policies()),
-        "beam": beam | {"journal": [(step, text(blob)) for step, blob in driver.journal.items]},
+        "beam": beam
+        | {
+            name: [(step, text(blob)) for step, blob in bag.items]
+            for name, bag in journals(driver).items()
+        },
     }
     (folder / "sample.json").write_text(json.dumps(sample) + "\n")
 

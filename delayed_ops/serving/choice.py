@@ -59,7 +59,7 @@ class Choice:
     probability: float | None = None
     points: tuple[tuple[float, ...], ...] | None = None
     delta: float | None = None
-    candidates: tuple[Any, ...] | None = field(default=None, compare=False)
+    candidates: list[Any] | None = field(default=None, compare=False)
     context: Features | None = field(default=None, compare=False)
 
     @property

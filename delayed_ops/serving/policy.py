@@ -23,10 +23,10 @@ _MODEL_KINDS = ("arms", "contextual", "one_point")  # each a module beside this 
 class _Menu(NamedTuple):
     """The arms on offer, ready to be drawn from."""
 
-    candidates: tuple[str, ...]
-    arms: tuple[str, ...]  # those that have a chance
-    probabilities: tuple[float, ...]
-    edges: tuple[float, ...]  # where each arm's share of [0, 1) ends, but for the last arm's
+    candidates: list[str]
+    arms: list[str]  # those that have a chance
+    probabilities: list[float]
+    edges: list[float]  # where each arm's share of [0, 1) ends, but for the last arm's
 
 
 class Policy:
@@ -130,7 +130,7 @@ class Policy:
             menu = self._menus.get(offered) or self._kept_menu(offered)
         candidates: Any = None if arms is None else menu.candidates
         if features:
-            candidates = tuple({**features.get(arm, {}), "arm": arm} for arm in candidates)
+            candidates = [{**features.get(arm, {}), "arm": arm} for arm in candidates]
         at = bisect_right(menu.edges, draw(self.learner_id, name))
         return Choice(*head, menu.arms[at], menu.probabilities[at], None, None, candidates, context)
 
@@ -168,9 +168,11 @@ class Policy:
         names, chances = self._chances(offered, features, context)
         if not names:
             raise InputError(f"learner {self.learner_id!r} has no arm to choose: pass arms=[...]")
-        possible = (pair for pair in zip(names, chances, strict=True) if pair[1] > 0)
-        arms, probabilities = zip(*possible, strict=True)
-        return _Menu(tuple(names), arms, probabilities, tuple(accumulate(probabilities[:-1])))
+        arms = names
+        if min(chances) <= 0:
+            arms = [arm for arm, chance in zip(names, chances, strict=True) if chance > 0]
+            chances = [chance for chance in chances if chance > 0]
+        return _Menu(names, arms, chances, list(accumulate(chances[:-1])))
 
     def _kept_menu(self, offered: tuple[Any, ...] | None) -> _Menu:
         if len(self._menus) >= _MENUS_KEPT:
@@ -205,7 +207,7 @@ def _split(arms: Arms | None) -> tuple[tuple[Any, ...] | None, dict[str, Feature
         return None, {}
     if isinstance(arms, str | bytes):
         raise InputError(f"arms is a list of names, not {arms!r}")
-    if not isinstance(arms, Mapping):
+    if type(arms) is not dict and not isinstance(arms, Mapping):
         offered = tuple(arms)
         if not (offered and isinstance(offered[0], dict)):
             return offered, {}

@@ -34,7 +34,7 @@ class Learning:
         self._driver = first or journal.rebuild(config, checkpoint.execute(stored))
         self.shard = self._driver.shard
 
-    def horizon(self, watermark: int, cut: int) -> int:
+    def within_reach(self, watermark: int, cut: int) -> int:
         """Past the cut only one tick can be done, so later rows may as well stay on disk."""
         passed = max(cut, self.shard.late_until)
         return min(watermark, tick_at_or_after(passed + 1, self._config.tick_micros))

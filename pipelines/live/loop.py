@@ -130,7 +130,7 @@ class Loop:
 
     def _learn(self, watermark: int, at_once: bool) -> None:
         cut = self.clock.cut
-        watermark = self.learning.horizon(watermark, cut)
+        watermark = self.learning.within_reach(watermark, cut)
         if not (at_once or self._is_step_due(watermark, cut)):
             return
         self._stepped_at, self._reached = time.monotonic(), (watermark, cut)
