@@ -37,7 +37,8 @@ def install(name):
     elif name == "released":
         _run("git", "archive", f"--output={folder}/source.tar", RELEASED_COMMIT, cwd=REPOSITORY)
         options = ["--quiet", "--no-deps", "--upgrade", f"--target={RELEASED}"]
-        _run(sys.executable, "-m", "pip", "install", *options, folder / "source.tar")
+        wanted = folder / "source.tar", "polars-avro>=0.13,<0.14"  # which only it needs
+        _run(sys.executable, "-m", "pip", "install", *options, *wanted)
     elif name == "prism":
         _run("go", "install", PRISM_MODULE, env=os.environ | {"GOBIN": str(folder)})
     else:
